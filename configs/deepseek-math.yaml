@@ -1,0 +1,9 @@
+# DeepSeek-Math: short outputs, and errors announced as such.
+extends: python
+echo: none
+error_output: traceback
+error_prefix: "Runtime errors: "
+timeout: 10
+timeout_output: "Runtime errors: Timeout Error"
+trunc_len: [50, 50]
+max_n_calls: 2

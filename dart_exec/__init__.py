@@ -1,0 +1,16 @@
+"""A fast, contained, notebook-style executor for the code in language-model transcripts."""
+
+from .config import CodeExecCfg
+from .errors import BackendError, ConfigError, ExecutorError, InputError
+from .result import CellResult, Recovery, Status
+
+__all__ = [
+    "BackendError",
+    "CellResult",
+    "CodeExecCfg",
+    "ConfigError",
+    "ExecutorError",
+    "InputError",
+    "Recovery",
+    "Status",
+]

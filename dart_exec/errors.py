@@ -1,0 +1,26 @@
+"""Our exceptions. What a cell does is never one of them: that is a `CellResult`."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """The caller gave us something that we cannot use. The message names the cause."""
+
+
+class ConfigError(InputError):
+    """A config id, file, setting or value is wrong."""
+
+
+class ExecutorError(RuntimeError):
+    """The executor could not do its work, through no fault of the cell."""
+
+
+class BackendError(RuntimeError):
+    """A model cannot be used at all: its address, key or name is wrong."""
+
+
+def suggestion(word: object, choices: Iterable[str]) -> str:
+    """A sentence that names the choice nearest to `word`, or nothing if none is near."""
+    nearest = get_close_matches(str(word).lower(), list(choices), n=1, cutoff=0.55)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

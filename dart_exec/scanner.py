@@ -1,0 +1,244 @@
+"""Finds cells and output blocks in text that arrives in pieces. No I/O.
+
+Every marker has a bounded length, so only a bounded tail of the text is ever read twice. That
+makes the work linear in the length of the text, however it is cut.
+"""
+
+import copy
+import re
+import textwrap
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+Kind = Literal["cell", "output"]
+
+_RUN = 40  # The most backticks, blanks or tag letters in a row that a fence may have.
+_BLANKS = rf"[ \t]{{0,{_RUN}}}"
+_FENCE_MARKER = re.compile(rf"(`{{3,{_RUN}}}|~{{3,{_RUN}}})([\w+#-]{{1,{_RUN}}})")
+_PYTHON_TAGS = frozenset({"python", "py", "python3"})
+
+
+class Markers(NamedTuple):
+    input_begin: str
+    input_end: str
+    output_begin: str
+    output_end: str
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A stretch of the text, from its opening marker to just after its closing one.
+
+    A closing fence owns its newline. `closed` is false for a block that another one broke into,
+    or that the text ended in.
+    """
+
+    kind: Kind
+    body: str
+    start: int
+    end: int
+    closed: bool
+
+    @property
+    def code(self) -> str:
+        """What there is to run: nothing, unless this is a closed cell."""
+        if self.kind != "cell" or not self.closed:
+            return ""
+        code = self.body.replace("\r\n", "\n")
+        # Dedenting also empties blank lines inside strings, so spare code that needs none.
+        if code.lstrip("\n")[:1].isspace():
+            code = textwrap.dedent(code)
+        return code.strip()
+
+
+@dataclass(frozen=True, slots=True)
+class _Pair:
+    """The two markers of one kind of block: a Markdown fence, or any other two strings."""
+
+    kind: Kind
+    begin: str
+    end: str
+    fence: str = ""
+    tags: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, kind: Kind, begin: str, end: str) -> "_Pair":
+        begin, end = begin.strip(), end.strip()
+        match = _FENCE_MARKER.fullmatch(begin)
+        if not match or match[1] != end:
+            return cls(kind, begin, end)
+        tag = match[2].lower()
+        return cls(kind, begin, end, end, _PYTHON_TAGS if tag in _PYTHON_TAGS else frozenset({tag}))
+
+
+def is_fence(begin: str, end: str) -> bool:
+    return bool(_Pair.of("cell", begin, end).fence)
+
+
+class _Grammar:
+    def __init__(self, markers: Markers) -> None:
+        self.pairs = _Pair.of("cell", *markers[:2]), _Pair.of("output", *markers[2:])
+        words = {word for pair in self.pairs if not pair.fence for word in (pair.begin, pair.end)}
+        self.words = sorted(words, key=len, reverse=True)
+        # A marker's own line breaks may come as CRLF, or be indented.
+        line_break = rf"{_BLANKS}\r?\n{_BLANKS}"
+        branches = [
+            line_break.join(re.escape(line.strip()) for line in word.splitlines())
+            for word in self.words
+        ]
+        for char in sorted({pair.fence[0] for pair in self.pairs if pair.fence}):
+            tag = rf"[\w+#-]{{1,{_RUN}}}+"
+            branches.append(
+                rf"{char}(?<!{char}{char}){char}{{2,{_RUN}}}+{_BLANKS}+"
+                rf"(?:(?:{tag})?{_BLANKS}\r?\n|{tag}[ \t]{{1,{_RUN}}}(?=\S))"
+            )
+        # With no group before each first letter, `re` skips to candidates at C speed.
+        self.pattern = re.compile("|".join(branches))
+        self.word_patterns = list(zip(self.words, map(re.compile, branches), strict=False))
+        lengths = (len(word) + word.count("\n") * (2 * _RUN + 1) for word in words)
+        self.reach = max(lengths, default=0) + 4 * _RUN + 4
+
+    def word(self, token: str) -> str | None:
+        """The configured marker that `token` spells, if it is not a fence."""
+        return next((word for word, form in self.word_patterns if form.fullmatch(token)), None)
+
+    def may_grow(self, text: str, start: int) -> bool:
+        """Whether more text could turn the marker at `start` into part of a longer one."""
+        return any(
+            word.startswith(text[begin:])
+            for word in self.words
+            for begin in range(max(0, len(text) - len(word) + 1), start + 1)
+        )
+
+
+_grammar = lru_cache(maxsize=64)(_Grammar)
+
+
+@dataclass(frozen=True, slots=True)
+class _Open:
+    pair: _Pair
+    start: int
+    fence: str
+    one_line: bool
+
+
+class Scanner:
+    """Feed it text in any pieces; it returns each block as soon as the block has ended."""
+
+    def __init__(self, markers: Markers) -> None:
+        self._grammar = _grammar(markers)
+        self._text = "\n"  # The unread tail, after a little context. A text starts a line.
+        self._offset = -1  # Where `_text` begins in the whole text.
+        self._unread = 1
+        self._open: _Open | None = None
+        self._body: list[str] = []
+        self.prose_fence = ""
+        """The long fence of an open block of prose, inside which shorter fences are quoted."""
+
+    def feed(self, chunk: str) -> list[Block]:
+        self._text += chunk
+        return self._scan(final=False)
+
+    def finished(self) -> tuple[list[Block], str]:
+        """The blocks still to come, and the prose fence left open, if the text ended here.
+
+        The scanner itself is not changed, and can be fed more.
+        """
+        twin = copy.copy(self)
+        twin._body = self._body.copy()
+        end = self._offset + len(self._text)
+        twin._text += "\n"  # Generation often stops right on a fence.
+        blocks = twin._scan(final=True)
+        if twin._open and not twin._open.one_line:
+            twin._body.append(twin._text[twin._unread : -1])
+            blocks.append(twin._close(end, closed=False))
+        clipped = [Block(b.kind, b.body, b.start, min(b.end, end), b.closed) for b in blocks]
+        return clipped, twin.prose_fence
+
+    def _scan(self, final: bool) -> list[Block]:
+        blocks: list[Block] = []
+        grammar, text = self._grammar, self._text
+        while match := grammar.pattern.search(text, self._unread):
+            if not final and grammar.may_grow(text, match.start()):
+                break
+            self._skip_to(match.start())
+            if self._act(match, blocks):
+                self._unread = match.end()
+            else:
+                self._skip_to(match.start() + 1)
+        self._skip_to(max(self._unread, len(text) - grammar.reach))
+        spent = max(0, self._unread - _RUN - 1)
+        self._text = text[spent:]
+        self._offset += spent
+        self._unread -= spent
+        return blocks
+
+    def _skip_to(self, position: int) -> None:
+        if self._open:
+            passed = self._text[self._unread : position]
+            self._body.append(passed)
+            if self._open.one_line and "\n" in passed:
+                self._open, self._body = None, []  # It was only a mention in a sentence.
+        self._unread = position
+
+    def _act(self, match: re.Match[str], blocks: list[Block]) -> bool:
+        """Open or close a block if the matched text is a marker here. Otherwise return false."""
+        token, start = match[0], self._offset + match.start()
+        word = self._grammar.word(token)
+        rest = token.lstrip(token[0])
+        fence, tag = ("", "") if word else (token.removesuffix(rest), rest.strip().lower())
+        inside = self._open
+
+        if inside and (word == inside.pair.end or (inside.fence and _closes(fence, tag, inside))):
+            blocks.append(self._close(start + len(token), closed=True))
+            return True
+
+        pair = self._opened_by(word, fence, tag)
+        one_line = bool(fence) and not token.endswith("\n")
+        outer = inside.fence if inside else self.prose_fence
+        if fence and len(fence) < len(outer) and not (inside and inside.one_line):
+            return False
+        if pair is None:
+            if not inside and len(fence) > 3 and not one_line and self._starts_line(match):
+                self.prose_fence = "" if outer and not tag else fence
+            return False
+        if inside and not inside.one_line:
+            if not self._breaks_in(match, inside, pair, one_line):
+                return False
+            blocks.append(self._close(start, closed=False))
+        self._open, self._body = _Open(pair, start, fence, one_line), []
+        self.prose_fence = ""
+        return True
+
+    def _opened_by(self, word: str | None, fence: str, tag: str) -> _Pair | None:
+        for pair in self._grammar.pairs:
+            if word == pair.begin or (tag in pair.tags and fence.startswith(pair.fence)):
+                return pair
+        return None
+
+    def _breaks_in(self, match: re.Match[str], inside: _Open, pair: _Pair, one_line: bool) -> bool:
+        """Whether an opening marker inside a block shows that the block was never closed."""
+        if self._starts_line(match):
+            return not one_line
+        # A tag in a sentence opens a block, too. The real one then follows, and not in quotes.
+        return not pair.fence and pair is inside.pair and self._text[match.start() - 1] == " "
+
+    def _starts_line(self, match: re.Match[str]) -> bool:
+        before = self._text[max(0, match.start() - _RUN - 1) : match.start()]
+        return before.rstrip(" \t").endswith("\n")
+
+    def _close(self, end: int, closed: bool) -> Block:
+        assert self._open
+        block = Block(self._open.pair.kind, "".join(self._body), self._open.start, end, closed)
+        self._open, self._body = None, []
+        return block
+
+
+def _closes(fence: str, tag: str, inside: _Open) -> bool:
+    return not tag and fence.startswith(inside.fence)
+
+
+def scan(markers: Markers, text: str) -> list[Block]:
+    scanner = Scanner(markers)
+    return scanner.feed(text) + scanner.finished()[0]

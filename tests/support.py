@@ -1,0 +1,63 @@
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SPIN = "while True: pass"
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+def cell(code):
+    return f"```python\n{code}\n```\n"
+
+
+def output(text):
+    return f"```output\n{text}\n```\n"
+
+
+def printed(session, code, **options):
+    result = session.run(code, **options)
+    assert result.status == "ok", result
+    return result.stdout.strip()
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "dart_exec", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, timeout=150, **options)
+
+
+def python(code, **options):
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, timeout=120, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return bool(condition())
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def rows_in(text):
+    return [json.loads(line) for line in text.splitlines()]
