@@ -1,0 +1,65 @@
+"""ipykernel, with our notebook running its cells and its output going to descriptors 1 and 2."""
+
+import asyncio
+import json
+import signal
+from typing import Any
+
+from ipykernel.ipkernel import IPythonKernel
+from ipykernel.kernelapp import IPKernelApp
+from ipykernel.zmqshell import ZMQInteractiveShell
+
+from . import confine, pools, script, seeds
+from .notebook import Notebook
+from .shell import PlainShell, shell_config
+
+
+class _Shell(PlainShell, ZMQInteractiveShell):
+    def set_parent(self, parent: Any) -> None:
+        """No output travels as a message, so none needs a parent."""
+
+
+class _Kernel(IPythonKernel):
+    shell_class = _Shell
+    notebook: Notebook
+
+    async def do_execute(self, code: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        request = self.get_parent("shell")["metadata"] | {"code": code}
+        self.notebook.interrupted = False
+        signal.signal(signal.SIGINT, self._interrupt)
+        # Hide the kernel's own loop, so that `asyncio.run` works as it does on the fork kernel.
+        loop = asyncio.get_running_loop()
+        asyncio._set_running_loop(None)
+        try:
+            run = script.run_in_subprocess if request["role"] == "script" else self.notebook.run
+            reply = run(request)
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            asyncio._set_running_loop(loop)
+        return {"status": "ok", "execution_count": self.execution_count, "dart_exec": reply}
+
+    def _interrupt(self, *args: object) -> None:
+        self.notebook.interrupted = True
+        raise KeyboardInterrupt
+
+
+class _App(IPKernelApp):
+    def init_io(self) -> None:
+        # Leave the streams alone: the caller reads their descriptors, which outlive a kill.
+        self.outstream_class = None  # type: ignore[assignment]
+        super().init_io()
+
+
+def main(connection_file: str, options: str) -> None:
+    settings = json.loads(options)
+    app: Any = _App.instance(
+        config=shell_config(), kernel_class=_Kernel, connection_file=connection_file
+    )
+    app.initialize([])
+    app.kernel.notebook = Notebook(app.shell, settings)
+    app.kernel.notebook.open()
+    pools.adapt(settings["max_processes"])
+    seeds.seed_all(settings["seed"])
+    if settings["late_filter"]:
+        confine.load_filter(bytes.fromhex(settings["late_filter"]), settings["seccomp_call"])
+    app.start()

@@ -1,0 +1,61 @@
+"""Landlock, which lets any process give up access to files, signals and abstract sockets.
+
+It is three system calls. They are made directly because they run once per session, on rules
+that the template has opened and packed beforehand.
+"""
+
+import os
+import stat
+import struct
+
+from . import libc
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # The same on every architecture.
+_PATH_BENEATH = _ASK_VERSION = 1
+
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
+_MAKE_DEVICE = 1 << 6 | 1 << 11
+_TRUNCATE, _IOCTL_DEV = 1 << 14, 1 << 15
+_READ = _EXECUTE | _READ_FILE | _READ_DIR
+_FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV
+_RIGHTS_BY_ABI = {1: 13, 2: 14, 3: 15, 4: 15}  # How many rights each knows. Later ones: 16.
+_ABSTRACT_SOCKETS_AND_SIGNALS = 3
+
+TRUNCATE_ABI = 3
+SCOPE_ABI = 6
+
+
+def abi_version() -> int:
+    """0 if this system has no Landlock, or forbids it."""
+    try:
+        return libc.call("syscall", _CREATE_RULESET, 0, 0, _ASK_VERSION)
+    except OSError:
+        return 0
+
+
+class Rules:
+    def __init__(self, abi: int, read: list[str], write: list[str]) -> None:
+        self._abi = abi
+        handled = (1 << _RIGHTS_BY_ABI.get(abi, 16)) - 1
+        scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= SCOPE_ABI else 0
+        self._ruleset = struct.pack("QQQ", handled, 0, scopes)
+        self._write = handled & ~_MAKE_DEVICE
+        wanted = [(path, _READ) for path in read] + [(path, self._write) for path in write]
+        self._rules = [_open_rule(path, rights) for path, rights in wanted] if abi else []
+
+    def enforce(self, *own_folders: str) -> None:
+        if not self._abi:
+            return
+        ruleset = libc.call("syscall", _CREATE_RULESET, self._ruleset, len(self._ruleset), 0)
+        for fd, rule in self._rules + [_open_rule(path, self._write) for path in own_folders]:
+            libc.call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+            os.close(fd)
+        libc.call("syscall", _RESTRICT_SELF, ruleset, 0)
+        os.close(ruleset)
+
+
+def _open_rule(path: str, rights: int) -> tuple[int, bytes]:
+    fd = os.open(path, os.O_PATH)
+    if not stat.S_ISDIR(os.fstat(fd).st_mode):
+        rights &= _FILE_RIGHTS
+    return fd, struct.pack("=Qi", rights, fd)

@@ -1,0 +1,75 @@
+"""A cell's standard streams: unbuffered, so that a kill loses nothing, and repaired each cell."""
+
+import io
+import os
+import sys
+import tempfile
+from typing import Any
+
+
+class _Outlet(io.FileIO):
+    mid_line = False
+
+    def write(self, data: Any, /) -> int:
+        rest = view = memoryview(data).cast("B")
+        while rest:  # A signal cuts a long write short, and the text layer would not notice.
+            rest = rest[super().write(rest) :]
+        if view:
+            self.mid_line = view[-1] != ord("\n")
+        return len(view)
+
+
+def _flushes(stream: Any) -> bool:
+    """False for a stream that is closed or detached, or no stream at all."""
+    try:
+        stream.flush()
+        return not getattr(stream, "closed", False)
+    except Exception:
+        return False
+
+
+class Output:
+    """`sys.stdout` or `sys.stderr`, and the descriptor under it."""
+
+    def __init__(self, name: str, fd: int) -> None:
+        self._name, self._fd, self._backup = name, fd, os.dup(fd)
+        self._open()
+        setattr(sys, name, self._text)
+
+    def _open(self) -> None:
+        self._outlet = _Outlet(self._fd, "w", closefd=False)
+        self._text = io.TextIOWrapper(self._outlet, "utf-8", "backslashreplace", write_through=True)
+        setattr(sys, f"__{self._name}__", self._text)
+
+    def repair(self) -> None:
+        os.dup2(self._backup, self._fd)
+        if not _flushes(self._text):
+            self._open()
+        if not _flushes(getattr(sys, self._name, None)):
+            setattr(sys, self._name, self._text)
+
+    def show(self, text: str) -> None:
+        """Write `text` on lines of its own, as a notebook gives it an area of its own."""
+        self.repair()
+        self._text.write("\n" * self._outlet.mid_line + text.removesuffix("\n") + "\n")
+
+
+def set_stdin(text: str) -> None:
+    """Put `text` behind descriptor 0 too, for `open(0)` and for subprocesses."""
+    vars(sys)["stdin"] = None  # First: a stream of the cell's own closes 0 when it is dropped.
+    if text:
+        fd, path = tempfile.mkstemp()
+        os.unlink(path)
+        with open(fd, "wb", closefd=False) as file:
+            file.write(text.encode(errors="replace"))
+            file.seek(0)
+    else:
+        fd = os.open(os.devnull, os.O_RDONLY)
+    if fd == 0:
+        os.set_inheritable(0, True)
+    else:
+        os.dup2(fd, 0)
+        os.close(fd)
+    stream: Any = open(0, encoding="utf-8", newline="\n", closefd=False)  # noqa: SIM115
+    stream.buffer.raw.name = "<stdin>"
+    vars(sys).update(stdin=stream, __stdin__=stream)
