@@ -2,6 +2,7 @@
 
 from .config import CodeExecCfg
 from .errors import BackendError, ConfigError, ExecutorError, InputError
+from .kernels.sandbox import SandboxWarning
 from .result import CellResult, Recovery, Status
 
 __all__ = [
@@ -12,5 +13,6 @@ __all__ = [
     "ExecutorError",
     "InputError",
     "Recovery",
+    "SandboxWarning",
     "Status",
 ]
