@@ -1,0 +1,193 @@
+"""Cells behave as in a notebook, on both kernels."""
+
+import pytest
+from jupyter_client.manager import run_kernel
+from support import printed
+
+from dart_exec import CodeExecCfg, ConfigError, Executor
+
+
+@pytest.fixture(scope="module")
+def shared(executor):
+    with executor.session() as session:
+        yield session
+
+
+AS_IN_JUPYTER = [
+    "total = 6 * 7",
+    "total",
+    "_ + 1",
+    "total;",
+    "(total) ;  # quiet",
+    "total  # not; quiet",
+    "'π;'",
+    "None",
+    "if total:\n    total",
+    "set('notebook')",
+    "list(range(40))",
+    "{'a' * 50: 1, 'b' * 50: 2}",
+    "int, len",
+    "print('first')\n0.1 + 0.2",
+    "display(1, 'two')",
+    "  indented = 1\n  indented",
+    ">>> 1 + 1",
+    "%precision 2",
+    "2 / 3",
+    "%precision",
+    "import asyncio\nawait asyncio.sleep(0, 'awaited')",
+    "from __future__ import annotations",
+    "def f(x: undefined): return 1\nf(0)",
+    "import inspect\nprint(inspect.getsource(f).strip())",
+    "import pickle\npickle.loads(pickle.dumps(f)) is f",
+    "import sympy\nx = sympy.Symbol('x')\nsympy.Matrix([[x**2, 1], [2, 3]])",
+    "sympy.init_printing()\nx**2 / 3",
+    "import numpy\nnumpy.arange(3) / 2, numpy.float64(1)",
+    "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()",
+]
+
+
+@pytest.fixture(scope="module")
+def stock_outputs():
+    outputs = []
+
+    def collect(message):
+        content = message["content"]
+        outputs[-1] += content.get("text", "")
+        outputs[-1] += content["data"]["text/plain"] + "\n" if "data" in content else ""
+
+    with run_kernel() as client:
+        for code in AS_IN_JUPYTER:
+            outputs.append("")
+            client.execute_interactive(code, output_hook=collect, timeout=60)
+    return outputs
+
+
+def test_output_is_a_stock_jupyter_kernels(session, stock_outputs):
+    assert [session.run(code).stdout for code in AS_IN_JUPYTER] == stock_outputs
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("print('a', end='')\n5", "a\n5"),
+        ("len(str(7 ** 9000))", "7606"),
+        ("import sys; sys.stdin.read()", "''"),
+        ("import os; os.write(1, b'\\xff raw\\n'); os.system('echo child');", "\ufffd raw\nchild"),
+        ("print('\\ud800')", "\\ud800"),
+        ("!echo shell", "shell"),
+        ("import asyncio; asyncio.run(asyncio.sleep(0, 3))", "3"),
+        ("print(1); exit(); print(2)", "1"),
+        ("import warnings; warnings.warn('hush')", ""),
+        ("open('mine.py', 'w').write('v = 4'); import mine; mine.v", "4"),
+        ("import os\nif os.fork(): print(os.wait()[1])", "0"),
+    ],
+)
+def test_quiet_successes(shared, code, expected):
+    result = shared.run(code)
+    assert (result.status, result.stdout.strip(), result.stderr) == ("ok", expected, "")
+
+
+@pytest.mark.parametrize(
+    ("code", "error"),
+    [
+        ("{}['k']", "KeyError: 'k'"),
+        ("input()", "EOFError: EOF when reading a line"),
+        ("raise SystemExit(3)", "SystemExit: 3"),
+        ("raise KeyboardInterrupt", "KeyboardInterrupt"),
+        ("print(1)\nreturn 2", "SyntaxError: 'return' outside function"),
+        (
+            "class A:\n    def __repr__(self): return 1 / 0\nA()",
+            "ZeroDivisionError: division by zero",
+        ),
+        ("def a(): b()\ndef b(): a()\na()", "RecursionError: maximum recursion depth exceeded"),
+        ("import os; os.wait()", "ChildProcessError: [Errno 10] No child processes"),
+    ],
+)
+def test_errors_are_short_and_keep_the_state(shared, code, error):
+    shared.run("kept = 9")
+    result = shared.run(code)
+    assert (result.status, result.stdout, result.error) == ("error", "", error)
+    assert result.stderr.endswith(error + "\n")
+    assert len(result.stderr) < 800
+    assert "guest" not in result.stderr
+    assert printed(shared, "kept") == "9"
+
+
+def test_a_traceback_shows_the_cells_and_the_line_that_raised(session):
+    session.run("import fractions\ndef part(n):\n    return fractions.Fraction(1, n)")
+    lines = session.run("part(0)").stderr.splitlines()
+    assert lines[:5] == [
+        "Traceback (most recent call last):",
+        '  File "<cell 2>", line 1, in <module>',
+        "    part(0)",
+        '  File "<cell 1>", line 3, in part',
+        "    return fractions.Fraction(1, n)",
+    ]
+    assert lines[5].startswith('  File "fractions.py"')
+    assert lines[7:] == ["ZeroDivisionError: Fraction(1, 0)"]
+
+
+@pytest.mark.parametrize("damage", ["sys.stdout.close()", "os.close(1)", "sys.stdout = None"])
+def test_streams_are_reopened(shared, damage):
+    shared.run(f"import os, sys; {damage}; sys.stdin.close()")
+    assert printed(shared, "print(input(), open(0).read())", stdin="again\n") == "again"
+
+
+def test_output_is_bounded_with_its_head_and_tail(shared):
+    stdout = shared.run("print('head' + 'x' * 5_000_000 + 'tail')").stdout
+    assert (stdout[:4], stdout[-5:]) == ("head", "tail\n")
+    assert "[... 4000009 bytes of output cut ...]" in stdout
+    assert len(stdout) < 1_000_100
+
+
+def test_threads_and_pools_live_from_cell_to_cell(session):
+    session.run(
+        "import multiprocessing as mp, concurrent.futures as cf\n"
+        "pool, threads, shared = mp.Pool(), cf.ThreadPoolExecutor(2), mp.Value('i', 3)"
+    )
+    code = "pool.map(abs, [-1, -2]), threads.submit(abs, -3).result(), shared.value"
+    assert printed(session, code) == printed(session, code) == "([1, 2], 3, 3)"
+
+
+def test_preamble_echo_and_fresh_state(kernel):
+    cfg = CodeExecCfg(
+        kernel=kernel, preamble="base = 2\nprint('hidden')", echo="wrap", state="fresh"
+    )
+    with Executor(cfg) as executor, executor.session() as session:
+        assert session.run("extra = 1\n'a' * base").stdout == "aa\n"
+        assert session.run("print(base, 'extra' in dir())").stdout == "2 False\n"
+
+
+def test_a_broken_preamble_is_our_error_not_the_models(kernel):
+    with Executor(CodeExecCfg(kernel=kernel, preamble="import nothing_such")) as executor:
+        with pytest.raises(ConfigError, match="nothing_such"):
+            executor.session().run("1")
+
+
+def test_bash_through_its_kernelspec(tmp_path, monkeypatch):
+    from bash_kernel.install import install_my_kernel_spec
+
+    install_my_kernel_spec(user=False, prefix=str(tmp_path))
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "share" / "jupyter"))
+    cfg = CodeExecCfg(input_begin="```bash", kernelspec="bash", sandbox="off", timeout=20)
+    with Executor(cfg) as executor, executor.session() as session:
+        session.run("n=6")
+        assert session.run("sleep 60", timeout=0.5).status == "timeout"
+        assert session.step("```bash\necho $((n * 7))\n```\n") == "```output\n42\n```\n"
+        assert session.run("false").status == "error"
+
+
+def test_a_stock_kernelspec_runs_confined(tmp_path):
+    with Executor(CodeExecCfg(kernelspec="python3")) as executor, executor.session() as session:
+        assert printed(session, "print(1)\n2") == "1\n2"
+        result = session.run(f"open({str(tmp_path / 'new')!r}, 'w')")
+        assert result.error.startswith("PermissionError")
+        assert "\x1b" not in result.stderr
+    with pytest.raises(ConfigError, match="Did you mean 'python3'"):
+        Executor(CodeExecCfg(kernelspec="pyton3")).session()
+
+
+def test_a_very_deep_traceback_is_an_error_not_a_timeout(session):
+    result = session.run("import sys; sys.setrecursionlimit(500_000)\ndef f(): f()\nf()")
+    assert result.error.startswith("RecursionError")
+    assert len(result.stderr) < 800

@@ -1,0 +1,165 @@
+"""What happens when a cell has to be stopped, or a process dies."""
+
+import asyncio
+import os
+import signal
+
+import psutil
+import pytest
+from support import SPIN, eventually, is_gone, linux_only, printed
+
+from dart_exec import CodeExecCfg, Executor, ExecutorError
+
+STUBBORN = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\n" + SPIN
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "on_jupyter"),
+    [
+        (SPIN, "timeout", "interrupted"),
+        (STUBBORN, "timeout", "replayed"),
+        pytest.param("bytearray(10**9)", "memory", "replayed", marks=linux_only),
+        ("import ctypes; ctypes.string_at(0)", "crashed", "replayed"),
+    ],
+)
+def test_the_session_goes_on_and_the_model_is_told(kernel, session, code, status, on_jupyter):
+    session.run("seen = [1]")
+    result = session.run(f"seen.append(2); print('so far', end='')\n{code}", timeout=1)
+    recovery = "rolled_back" if kernel == "fork" else on_jupyter
+    assert (result.status, result.stdout, result.recovery) == (status, "so far", recovery)
+    assert "variables" in result.notice.lower()
+    assert result.stderr == result.notice + "\n"
+    assert printed(session, "seen") == ("[1, 2]" if recovery == "interrupted" else "[1]")
+
+
+@pytest.mark.parametrize(("code", "exit_code"), [("os._exit(7)", 7), ("os.abort()", -6)])
+def test_a_crash_in_the_first_cell_has_its_exit_code(session, code, exit_code):
+    result = session.run(f"import os; {code}")
+    assert (result.status, result.exit_code) == ("crashed", exit_code)
+    assert printed(session, "'os' in dir()") == "False"
+
+
+@linux_only
+@pytest.mark.parametrize("company", ["", "threading.Timer(60, int).start()"])
+def test_rollback_replays_nothing_and_keeps_the_generators(default, company):
+    with default.session(seed=1) as session, default.session(seed=1) as twin:
+        for each in (session, twin):
+            each.run(
+                f"import random, subprocess, threading\nopen('log', 'a').write('x')\n{company}"
+            )
+        for _ in range(2):
+            code = f"random.random(); print(subprocess.Popen(['sleep', '60']).pid)\n{SPIN}"
+            assert is_gone(int(session.run(code, timeout=0.3).stdout))
+        code = "random.random(), open('log').read()"
+        assert printed(session, code) == printed(twin, code)
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "code",
+    [
+        "os.closerange(3, 1000)",
+        "for fd in range(3, 50):\n    try: os.write(fd, b'junk' * 9)\n    except OSError: pass",
+        "if not os.fork(): time.sleep(60)\nos._exit(1)",
+    ],
+)
+def test_a_cell_that_breaks_its_channel_is_a_crash(default, code):
+    with default.session() as session:
+        session.run("import os, time; kept = 1")
+        assert session.run(code).status == "crashed"
+        assert printed(session, "kept") == "1"
+
+
+@linux_only
+def test_losing_the_copy_too_starts_empty_and_says_so(default):
+    with default.session() as session:
+        session.run("kept = 1")
+        result = session.run("import os; os.killpg(0, 9)")
+        assert (result.status, result.recovery) == ("crashed", "reset")
+        assert printed(session, "'kept' in dir()") == "False"
+
+
+def test_a_kernel_killed_while_idle_is_not_the_next_cells_fault(kernel, session):
+    pid = int(printed(session, "import os; kept = 1; os.getpid()"))
+    os.kill(pid, signal.SIGKILL)
+    assert eventually(lambda: not psutil.pid_exists(pid))
+    result = session.run("'kept' in dir()")
+    expected = ("False\n", "reset") if kernel == "fork" else ("True\n", None)
+    assert (result.status, result.stdout, result.recovery) == ("ok", *expected)
+
+
+def test_a_replay_that_fails_starts_empty_and_says_so():
+    with Executor(CodeExecCfg(kernel="jupyter")) as executor, executor.session() as session:
+        session.run("import os\nif os.path.exists('once'): os._exit(1)\nopen('once', 'w')")
+        session.run("os._exit(1)")
+        result = session.run("'os' in dir()")
+        assert (result.stdout, result.recovery) == ("False\n", "reset")
+        assert "lost" in result.stderr
+
+
+def test_a_dead_template_is_replaced_and_its_sessions_live_on(kernel):
+    with Executor(CodeExecCfg(kernel=kernel)) as executor, executor.session() as old:
+        psutil.Process(int(printed(old, "import os; os.getppid()"))).kill()
+        with executor.session() as new:
+            assert printed(new, "1 + 1") == "2"
+        assert old.run(SPIN, timeout=0.2).status == "timeout"
+        assert printed(old, "os.sep") == "'/'"
+
+
+def test_a_template_that_cannot_start_raises(monkeypatch):
+    monkeypatch.setenv("PYTHONMALLOC", "nonsense")
+    cfg = CodeExecCfg(pass_env=["PYTHONMALLOC"])
+    with Executor(cfg) as executor, pytest.raises(ExecutorError, match="unknown allocator"):
+        executor.session().run("1")
+
+
+def test_cancelling_stops_the_cell_and_keeps_the_session(executor):
+    async def scenario():
+        async with executor.session() as session:
+            await session.arun("kept = 1")
+            task = asyncio.create_task(session.arun(f"open('began', 'w')\n{SPIN}", timeout=1000))
+            await asyncio.to_thread(eventually, (session.scratch / "began").exists)
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            return await session.arun("kept")
+
+    assert asyncio.run(scenario()).stdout == "1\n"
+
+
+@pytest.mark.parametrize(
+    "leftover",
+    [
+        "signal.setitimer(signal.ITIMER_REAL, 0.2)",
+        "socket.setdefaulttimeout(0.05)",
+        "open(0).read()",
+        "sys.stdin = open(0)",
+    ],
+)
+def test_what_a_cell_leaves_does_not_break_the_next_ones(session, leftover):
+    session.run(f"import signal, socket, sys, time; kept = 1; {leftover}")
+    assert session.run(SPIN, timeout=0.3).status == "timeout"
+    assert printed(session, "kept, input()", stdin="in") == "(1, 'in')"
+    assert printed(session, "kept, sys.stdin.read()") == "(1, '')"
+
+
+def test_a_stopped_await_stays_stopped(session):
+    code = "import asyncio\nwhile True: print('again'); await asyncio.sleep(0.01)"
+    assert session.run(code, timeout=0.3).status == "timeout"
+    assert printed(session, "import asyncio; await asyncio.sleep(0.1)") == ""
+
+
+def test_random_values_survive_a_crash_without_a_seed(session):
+    drawn = printed(session, "import os, random; drawn = random.random(); drawn")
+    session.run("os._exit(1)")
+    assert printed(session, "drawn") == drawn
+
+
+def test_the_death_of_the_kernel_made_in_advance_goes_unnoticed(kernel):
+    with Executor(CodeExecCfg(kernel=kernel)) as executor, executor.session() as first:
+        own = psutil.Process(int(printed(first, "import os; os.getpid()")))
+        assert eventually(lambda: len(own.parent().children()) == 2)
+        [spare] = set(own.parent().children()) - {own}
+        spare.kill()
+        assert eventually(lambda: is_gone(spare.pid))
+        assert int(printed(executor.session(), "import os; os.getppid()")) == own.ppid()
