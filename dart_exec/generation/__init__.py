@@ -1,0 +1,1 @@
+"""Interleaves a model's generation with the execution of its cells."""

@@ -1,0 +1,142 @@
+"""A scripted model behind a loopback server, with the habits of the real engines."""
+
+import json
+import re
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import openai
+
+
+class Tokenizer:
+    """Bytes, with merges that straddle markers and lines as real vocabularies' do."""
+
+    BOS, END = 256, 257
+    all_special_ids = (BOS, END)
+    bos_token = "<s>"
+    WORDS = ("<s>", "<|im_end|>", "```\n\n", "```", ")\n", ">\n", "output", "python", "\n\n", ": W")
+
+    def encode(self, text, add_special_tokens=True, split_special_tokens=False):
+        words = self.WORDS[2 * split_special_tokens :]
+        ids = [self.BOS] * add_special_tokens
+        for piece in re.findall("|".join(map(re.escape, words)) + "|.", text, re.DOTALL):
+            ids += [256 + self.WORDS.index(piece)] if piece in words else piece.encode()
+        return ids
+
+    def decode(self, ids, **options):
+        data = b"".join(bytes([n]) if n < 256 else self.WORDS[n - 256].encode() for n in ids)
+        return data.decode(errors="replace")
+
+    def apply_chat_template(self, messages, **options):
+        return "<s>" + "".join(f"{message['content']}<|im_end|>" for message in messages)
+
+
+class Engine:
+    """`script` is a list of replies, or a function from the request's body to one.
+
+    A reply is text, a chat message, or (HTTP status, error message).
+    """
+
+    def __init__(
+        self, script, stops="remove", refuses=(), repeats=False, context=None, drops=False
+    ):
+        self.script, self.stops, self.refuses = script, stops, refuses
+        self.repeats, self.context, self.drops = repeats, context, drops
+        self.requests = []
+
+    def reply(self, body):
+        self.requests.append(body)
+        if refused := [name for name in self.refuses if name in body]:
+            return 400, f"Unsupported parameter: '{refused[0]}' is not supported with this model."
+        if len(body.get("stop", [])) > 4:
+            return 400, "At most 4 stops."
+        if self.context and len(body["prompt"]) + body["max_tokens"] > self.context:
+            return 400, "Requested token count exceeds the model's maximum context length."
+        return self.script(body) if callable(self.script) else self.script.pop(0)
+
+    def tokens(self, body, reply):
+        """The pieces of text, their ids, and the finish reason."""
+        tokenizer, text, pieces, ids = Tokenizer(), "", [], []
+        limit = body.get("max_tokens") or body["max_completion_tokens"]
+        for id_ in tokenizer.encode(reply, add_special_tokens=False):
+            ids.append(id_)
+            pieces.append(tokenizer.decode([id_]))
+            text += pieces[-1]
+            hits = [text.index(stop) for stop in body.get("stop", []) if stop in text]
+            if hits and self.stops != "ignore":
+                if self.stops == "remove":
+                    pieces = [*text[: min(hits)]]
+                return pieces, ids, "length" if len(ids) == limit else "stop"
+            if len(ids) == limit:
+                return pieces, ids, "length"
+        return pieces, ids, "stop"
+
+    def messages(self, body, reply):
+        if isinstance(reply, dict):
+            return [{"choices": [{"message": reply, "finish_reason": "stop"}]}]
+        pieces, ids, finish = self.tokens(body, reply)
+        if self.repeats and body["messages"][-1]["role"] == "assistant":
+            pieces = [*body["messages"][-1]["content"], *pieces]
+        last = {"finish_reason": finish}
+        if body.get("return_token_ids"):
+            pieces = []
+            last |= {"token_ids": ids, "logprobs": {"token_logprobs": [-n / 1000 for n in ids]}}
+
+        def choice(text):
+            key = "delta" if body.get("stream") else "message"
+            return {key: {"content": text}} if "messages" in body else {"text": text}
+
+        usage = {"usage": {"completion_tokens": len(ids)}}
+        if not body.get("stream"):
+            return [{"choices": [choice("".join(pieces)) | last], **usage}]
+        stream = [{"choices": [choice(piece)]} for piece in pieces]
+        ending = [{"choices": [choice("") | last]}, {"choices": [], **usage}]
+        return stream if self.drops else stream + ending  # With no [DONE], as transformers serve.
+
+    @contextmanager
+    def serving(self):
+        engine = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                reply, status = engine.reply(body), 200
+                if isinstance(reply, tuple):
+                    status, payload = reply[0], json.dumps({"error": {"message": reply[1]}})
+                elif body.get("stream"):
+                    payload = "".join(
+                        f"data: {json.dumps(m)}\n\n" for m in engine.messages(body, reply)
+                    )
+                else:
+                    payload = json.dumps(engine.messages(body, reply)[0])
+                self.answer(status, payload)
+
+            def do_GET(self):
+                self.answer(200, json.dumps({"data": [{"id": "m"}]}))
+
+            def answer(self, status, payload):
+                with suppress(ConnectionError):
+                    self.send_response(status)
+                    self.send_header("Content-Type", "application/json")
+                    self.end_headers()
+                    self.wfile.write(payload.encode())
+
+            def log_message(self, *args):
+                pass
+
+        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+            server.socket.listen(128)
+            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+            self.url = f"http://127.0.0.1:{server.server_port}/v1"
+            try:
+                with openai.OpenAI(base_url=self.url, api_key="k", max_retries=0) as client:
+                    yield client
+            finally:
+                server.shutdown()
+
+
+def replies(*texts):
+    """A plain function as a model."""
+    queue = list(texts)
+    return lambda text: queue.pop(0)
