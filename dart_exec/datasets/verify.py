@@ -1,0 +1,179 @@
+"""The job of `dart-exec verify`: runs a transcript again, and judges what it had recorded."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from enum import StrEnum
+from os.path import commonprefix
+from typing import NamedTuple
+
+from ..config import as_config
+from ..executor import Executor
+from ..outputs import escape, output_text
+from ..result import CellResult, Status
+from ..turns import read_turns
+from . import compare
+from .fields import parts_of
+from .jobs import Done, Job, Record
+from .notebooks import printed_by
+from .rows import Row
+
+_KEPT_CHARS = 4000
+_NOT_THE_CODES_FAULT = ("ModuleNotFoundError", "PermissionError")
+_RECORDED_TIMEOUT = re.compile(r"\b(timed out|timeout ?error|KeyboardInterrupt)\b", re.IGNORECASE)
+_CHANCE = re.compile(r"rand|choice|shuffle|sample|rvs", re.IGNORECASE)
+_MORE_SEEDS = 8  # A coin that is tossed once agrees with itself this often one time in 256.
+
+
+class Verdict(StrEnum):
+    """From the best to the worst. A row has the worst of its outputs'."""
+
+    SAME = "same"
+    FORM = "same_but_for_form"
+    NOT_CHECKED = "not_checked"
+    NOT_REPEATABLE = "not_repeatable"
+    DIFFERENT = "different"
+
+
+class Claim(NamedTuple):
+    code: str
+    recorded: str | None
+    is_whole: bool = True
+    """False if the text ended inside the output block."""
+    must_pass: bool = False
+    """A notebook's cell that was never run claims nothing, except that it raises nothing."""
+
+
+@dataclass
+class Verify(Job):
+    column = "dart_exec_verify"
+
+    def __post_init__(self) -> None:
+        self._uncut = as_config(self.cfg)
+        self._uncut.trunc_len = None
+
+    def claims(self, row: Row) -> list[Claim]:
+        return [
+            Claim(turn.cell.code, turn.output.body, turn.output.closed)
+            if turn.output and turn.is_answered
+            else Claim(turn.cell.code, None)
+            for turn in read_turns(self.cfg.markers, parts_of(row, self.field))
+        ]
+
+    def work(self, executor: Executor, row: Row, earlier: Record | None) -> Done:
+        claims = self.claims(row)
+        while claims and claims[-1].recorded is None and not claims[-1].must_pass:
+            claims.pop()
+        results = self._run(executor, claims, 0)
+        verdicts: dict[int, tuple[Verdict, str]] = {}
+        doubt = ""
+        for index, (claim, result) in enumerate(zip(claims, results, strict=True)):
+            obstacle = _obstacle(result)
+            if claim.recorded is not None or claim.must_pass:
+                verdicts[index] = self._judge(claim, result, obstacle or doubt)
+            excused = verdicts.get(index, (Verdict.NOT_CHECKED,))[0] is Verdict.NOT_CHECKED
+            if excused and (obstacle or index in verdicts) and self.cfg.state == "kept":
+                doubt = doubt or f"cell {index + 1} was not checked, and this one may depend on it"
+        self._try_other_seeds(executor, claims, results, verdicts)
+        outputs = [self._entry(n, claims[n], results[n], *verdicts[n]) for n in verdicts]
+        worst = max(
+            (v for v, _ in verdicts.values()), key=list(Verdict).index, default="no_outputs"
+        )
+        return self.done(row, {"verdict": worst, "outputs": outputs})
+
+    def _run(self, executor: Executor, claims: list[Claim], attempt: int) -> list[CellResult]:
+        seed = None if self.cfg.kernelspec else (self.seed or 0) + attempt
+        with executor.session(seed) as session:
+            return [session.run(claim.code) for claim in claims]
+
+    def _judge(self, claim: Claim, result: CellResult, excuse: str) -> tuple[Verdict, str]:
+        if result.notice:  # It was stopped, so whatever it printed is not its output.
+            return Verdict.NOT_CHECKED, excuse
+        if claim.recorded is None:
+            verdict = Verdict.SAME if result.status is Status.OK else Verdict.DIFFERENT
+        else:
+            recorded = claim.recorded.replace("\r\n", "\n").strip()
+            verdict = self._compare(recorded, claim.is_whole, result)
+        if _RECORDED_TIMEOUT.search(claim.recorded or ""):
+            excuse = excuse or "the record is of a timeout"
+        if verdict is Verdict.DIFFERENT and excuse:
+            return Verdict.NOT_CHECKED, excuse
+        return verdict, ""
+
+    def _compare(self, recorded: str, is_whole: bool, result: CellResult) -> Verdict:
+        shown = output_text(self.cfg, result)
+        if recorded in (shown.strip(), escape(self.cfg.markers, shown).strip()):
+            return Verdict.SAME
+        recorded, real = compare.tidy(recorded), compare.tidy(output_text(self._uncut, result))
+        is_silent = result.status is Status.OK and not (result.stdout + result.stderr).strip()
+        is_form = (
+            compare.same_values(recorded, real)
+            or (is_silent and not recorded)
+            or (not is_whole and real.startswith(recorded))
+            or compare.is_truncation(self.cfg, recorded, real)
+            or compare.same_exception(self.cfg, recorded, result)
+        )
+        return Verdict.FORM if is_form else Verdict.DIFFERENT
+
+    def _try_other_seeds(
+        self,
+        executor: Executor,
+        claims: list[Claim],
+        results: list[CellResult],
+        verdicts: dict[int, tuple[Verdict, str]],
+    ) -> None:
+        uses_chance = any(_CHANCE.search(claim.code) for claim in claims)
+        for attempt in range(1, 1 + (_MORE_SEEDS if uses_chance else 1)):
+            differing = [n for n, (verdict, _) in verdicts.items() if verdict is Verdict.DIFFERENT]
+            if not differing:
+                return
+            again = self._run(executor, claims[: differing[-1] + 1], attempt)
+            was_stopped = any(result.notice for result in again)
+            for n in [] if was_stopped else differing:
+                one, other = (
+                    compare.tidy(output_text(self._uncut, r[n])) for r in (results, again)
+                )
+                if not compare.same_values(one, other):
+                    verdicts[n] = Verdict.NOT_REPEATABLE, "it changes from run to run"
+
+    def _entry(
+        self, index: int, claim: Claim, result: CellResult, verdict: Verdict, why: str
+    ) -> Record:
+        entry: Record = {"cell": index + 1, "verdict": verdict}
+        if verdict is not Verdict.SAME:
+            recorded, real = (claim.recorded or "").strip(), output_text(self._uncut, result)
+            # Keep the stretch where they part, however long they agreed before it.
+            start = max(0, len(commonprefix([recorded, real])) - _KEPT_CHARS // 2)  # noqa: RUF071
+            entry |= {"reason": why, "code": _excerpt(claim.code, 0)}
+            entry |= {"recorded": _excerpt(recorded, start), "actual": _excerpt(real, start)}
+        return entry
+
+    def count(self, record: Record, counts: Counter[str]) -> None:
+        counts.update(output["verdict"] for output in record.get("outputs", ()))
+
+
+@dataclass
+class VerifyNotebook(Verify):
+    """Its one row is a notebook."""
+
+    def claims(self, row: Row) -> list[Claim]:
+        cells = [cell for cell in row.data["cells"] if cell["cell_type"] == "code"]
+        return [
+            Claim(cell["source"], printed_by(cell), must_pass=True)
+            for cell in cells
+            if cell["source"].strip()
+        ]
+
+    def done(self, row: Row, record: Record) -> Done:
+        return super().done(Row(row.index, row.place, {}), record)
+
+
+def _obstacle(result: CellResult) -> str:
+    if result.status not in (Status.OK, Status.ERROR):
+        return str(result.status)
+    return result.error if compare.exception_name(result) in _NOT_THE_CODES_FAULT else ""
+
+
+def _excerpt(text: str, start: int) -> str:
+    end = start + _KEPT_CHARS
+    return "[...]" * (start > 0) + text[start:end] + "[...]" * (len(text) > end)
