@@ -1,0 +1,1 @@
+"""Puts an executor behind the protocols that trainers and assistants already speak."""

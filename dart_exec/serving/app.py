@@ -1,0 +1,131 @@
+"""The HTTP server: its routes, and its life from start to SIGTERM."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from types import FrameType
+
+import uvicorn
+from fastapi import Depends, FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from ..errors import ConfigError, InputError
+from ..runtime import allow_descriptors
+from . import nemo_skills, sandbox_fusion
+from .guard import check_caller
+from .intake import Answer, Intake, respond
+from .live_sessions import LiveSessions
+from .service import Refusal, Service
+
+_log = logging.getLogger(__name__)
+
+# Longer than clients keep a connection, or one may send just as we close it.
+_KEEP_ALIVE_SECONDS = 620
+
+
+def create_app(service: Service) -> FastAPI:
+    intake, sessions = Intake(service), LiveSessions(service)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        expiry = asyncio.create_task(sessions.expire_forever())
+        yield
+        expiry.cancel()
+
+    async def guard(request: Request) -> None:
+        check_caller(request, service.options)
+
+    async def refuse(request: Request, refusal: Exception) -> Response:
+        assert isinstance(refusal, Refusal)
+        service.metrics.refusals.labels(refusal.status).inc()
+        if request.scope["path"] == "/run_code":  # That protocol reports a server's fault with 200.
+            status = 200 if refusal.status == 500 else refusal.status
+            return respond(sandbox_fusion.failure(str(refusal)), status)
+        return respond(nemo_skills.failure(str(refusal)), refusal.status)
+
+    app = FastAPI(lifespan=lifespan, dependencies=[Depends(guard)], openapi_url=None)
+    app.add_exception_handler(Refusal, refuse)
+
+    @app.post("/run_code")
+    async def run_code(request: Request) -> Response:
+        handle = partial(sandbox_fusion.run_code, service)
+        return await _answer(intake.serve(request, sandbox_fusion.RunCode, handle))
+
+    @app.get("/v1/ping")
+    async def ping() -> Response:
+        return respond("pong")
+
+    @app.post("/execute")
+    async def execute(request: Request) -> Response:
+        handle = partial(
+            nemo_skills.execute, service, sessions, request.headers.get("x-session-id")
+        )
+        return await _answer(intake.serve(request, nemo_skills.Execute, handle))
+
+    @app.get("/sessions")
+    async def list_sessions() -> Response:
+        idle = sessions.idle_seconds()
+        return respond({"sessions": {name: {"idle_seconds": idle[name]} for name in idle}})
+
+    @app.delete("/sessions/{name:path}")
+    async def delete_session(name: str) -> Response:
+        if not await sessions.delete(name):
+            raise Refusal(404, "There is no such session.")
+        return respond({"message": "The session is deleted."})
+
+    @app.get("/health")
+    async def health() -> Response:
+        return respond({"status": "healthy"})
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return app
+
+
+async def _answer(work: Awaitable[Answer]) -> Response:
+    try:
+        return respond(await work)
+    except Refusal:
+        raise
+    except Exception as error:
+        if isinstance(error, InputError) and not isinstance(error, ConfigError):
+            raise Refusal(413, str(error)) from None
+        _log.exception("A request failed through a fault of ours.")
+        raise Refusal(500, f"{type(error).__name__}: {error}") from None
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self.should_exit and sig == signal.SIGINT:
+            os._exit(128 + sig)  # A second Ctrl-C waits for nobody. The templates clean up.
+        super().handle_exit(sig, frame)
+
+
+def serve(service: Service, host: str, port: int, on_ready: Callable[[int], None]) -> None:
+    """Returns after SIGTERM or Ctrl-C, once the requests under way have their answers."""
+    allow_descriptors(service.options.max_queue + service.options.max_live_sessions)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    backlog = max(service.options.max_queue, 128)
+    config = uvicorn.Config(
+        create_app(service),
+        log_level="warning",
+        backlog=backlog,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+    )
+    with (
+        service.executor,
+        socket.create_server((host, port), family=family, backlog=backlog) as listener,
+    ):
+        # Accepted sockets inherit it. Without it a reply's body waits for its headers' ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # So that a config that cannot work fails now, and the first caller waits for no template.
+        list(service.executor.map([["pass"], ["import sympy"]]))
+        on_ready(listener.getsockname()[1])
+        _Server(config).run([listener])

@@ -1,0 +1,46 @@
+"""Decides who may ask at all."""
+
+import base64
+import hmac
+import ipaddress
+from contextlib import suppress
+
+from fastapi import Request
+
+from .service import Options, Refusal
+
+_PUBLIC = ("/v1/ping", "/health")
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    return host.lower() == "localhost"
+
+
+def check_caller(request: Request, options: Options) -> None:
+    headers = request.headers
+    # A browser adds these to whatever a page sends, and a page cannot take them off.
+    if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
+        raise Refusal(403, "Requests from web pages are refused.")
+    if request.scope["path"] in _PUBLIC:
+        return
+    if options.token:
+        if not any(hmac.compare_digest(each, options.token.encode()) for each in _secrets(request)):
+            raise Refusal(401, "The token is missing or wrong.")
+    elif options.is_local and not is_loopback(_host(headers.get("host", "localhost"))):
+        # A page's own name can be made to resolve to this machine.
+        raise Refusal(403, "Without a token, this server answers only to localhost.")
+
+
+def _host(header: str) -> str:
+    return header if header.endswith("]") else header.rsplit(":", 1)[0]
+
+
+def _secrets(request: Request) -> list[bytes]:
+    """A bearer token, or either half of the `user:password@` in a URL."""
+    scheme, _, value = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(value).split(b":", 1)
+    return [value.encode("latin-1")] if scheme.lower() == "bearer" else []

@@ -1,0 +1,91 @@
+"""Takes a request to run code: bounded, checked, and dropped if its caller hangs up."""
+
+import asyncio
+import json
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Request, Response
+from pydantic import BaseModel, Field, ValidationError
+from starlette.requests import ClientDisconnect
+
+from .service import Refusal, Service, overloaded
+
+Model = TypeVar("Model", bound=BaseModel)
+Answer = dict[str, Any]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+_BODY_SECONDS = 60
+_FULL_BODIES = 16
+_GONE = 499
+
+
+class Intake:
+    def __init__(self, service: Service) -> None:
+        self._options = service.options
+        self._requests = self._bytes = 0
+        service.metrics.requests.set_function(lambda: self._requests)
+
+    async def serve(
+        self,
+        request: Request,
+        kind: type[Model],
+        handle: Callable[[Model], Coroutine[None, None, Answer]],
+    ) -> Answer:
+        if self._requests >= self._options.max_queue:
+            raise overloaded(f"{self._requests} requests are waiting")
+        if "json" not in request.headers.get("content-type", "").partition(";")[0]:
+            raise Refusal(415, "Send JSON, with Content-Type: application/json.")
+        self._requests += 1
+        body = bytearray()
+        try:
+            await self._read(request, body)
+            return await _unless_hung_up(request, handle(_parsed(kind, body)))
+        finally:
+            self._requests -= 1
+            self._bytes -= len(body)
+
+    async def _read(self, request: Request, body: bytearray) -> None:
+        limit = self._options.max_body_bytes
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                async for piece in request.stream():
+                    body += piece
+                    self._bytes += len(piece)
+                    if len(body) > limit:
+                        raise Refusal(413, f"The request is larger than {limit:,} bytes.")
+                    if self._bytes > _FULL_BODIES * limit:
+                        raise overloaded("the waiting requests fill its memory")
+        except (TimeoutError, ClientDisconnect):
+            raise Refusal(408, "The request did not arrive whole.") from None
+
+
+def _parsed(kind: type[Model], body: bytearray) -> Model:
+    try:
+        # Python's parser, because pydantic's refuses the lone surrogates that models do write.
+        return kind.model_validate(json.loads(body))
+    except ValidationError as error:
+        faults = (
+            f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors()[:5]
+        )
+        raise Refusal(422, f"Bad request. {'; '.join(faults)}.") from None
+    except (ValueError, RecursionError) as error:
+        raise Refusal(400, f"The body is not JSON: {error}") from None
+
+
+async def _unless_hung_up(request: Request, work: Coroutine[None, None, Answer]) -> Answer:
+    # With the body read, the only message left to receive is the disconnection.
+    task, hang_up = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([task, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
+            raise Refusal(_GONE, "The caller hung up.")
+        return task.result()
+    finally:
+        hang_up.cancel()
+        task.cancel()
+
+
+def respond(answer: object, status: int = 200) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return Response(json.dumps(answer), status, headers, "application/json")

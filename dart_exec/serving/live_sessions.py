@@ -1,0 +1,78 @@
+"""Sessions that callers name. Idle ones expire, and the longest idle makes room for a new one."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from ..errors import ExecutorError
+from ..session import Session
+from .service import Refusal, Service, overloaded
+
+_REMEMBERED_LOSSES = 100_000
+
+
+@dataclass
+class Live:
+    session: Session
+    has_lost_state: bool
+    """A session of this name had state, and the caller has not yet been told that it is gone."""
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    users: int = 0
+    used_at: float = field(default_factory=time.monotonic)
+
+
+class LiveSessions:
+    def __init__(self, service: Service) -> None:
+        self._executor, self._options = service.executor, service.options
+        self._live: dict[str, Live] = {}
+        self._lost: dict[str, None] = {}
+        service.metrics.sessions.set_function(lambda: len(self._live))
+
+    def idle_seconds(self) -> dict[str, float]:
+        now = time.monotonic()
+        return {name: 0 if live.users else now - live.used_at for name, live in self._live.items()}
+
+    @asynccontextmanager
+    async def use(self, name: str) -> AsyncIterator[Live]:
+        while name not in self._live and len(self._live) >= self._options.max_live_sessions:
+            idle = [name for name, live in self._live.items() if not live.users]
+            if not idle:
+                raise overloaded(f"all {len(self._live)} sessions are busy")
+            await self._lose(min(idle, key=lambda name: self._live[name].used_at))
+        if name not in self._live:
+            self._live[name] = Live(self._executor.session(), self._lost.pop(name, True) is None)
+        live = self._live[name]
+        live.users += 1
+        try:
+            async with live.turn:  # Before the queue, so that its calls hold one worker at most.
+                yield live
+        except ExecutorError:
+            if self._live.get(name) is not live:
+                raise Refusal(409, "The session was deleted before the cell had ended.") from None
+            raise
+        finally:
+            live.users -= 1
+            live.used_at = time.monotonic()
+
+    async def delete(self, name: str) -> bool:
+        self._lost.pop(name, None)
+        if live := self._live.pop(name, None):
+            await live.session.aclose()
+        return live is not None
+
+    async def expire_forever(self) -> None:
+        limit = self._options.idle_seconds
+        while True:
+            await asyncio.sleep(min(limit / 2, 5))
+            for name in [name for name, idle in self.idle_seconds().items() if idle > limit]:
+                if (live := self._live.get(name)) and not live.users:
+                    await self._lose(name)
+
+    async def _lose(self, name: str) -> None:
+        live = self._live.pop(name)
+        self._lost[name] = None
+        if len(self._lost) > _REMEMBERED_LOSSES:
+            del self._lost[next(iter(self._lost))]
+        await live.session.aclose()

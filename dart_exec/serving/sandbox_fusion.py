@@ -1,0 +1,87 @@
+"""SandboxFusion's `/run_code`: a script, as `python file.py` would run it."""
+
+import asyncio
+import signal
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from ..kernels.scratch import MAX_FILES
+from ..result import Status
+from . import transfers
+from .intake import Answer, Seconds
+from .service import Refusal, Service, script_stderr
+
+# verl gives up after compile_timeout + run_timeout + 10 s. A 504 before then makes it try again.
+_QUEUE_SECONDS = 9
+
+
+class RunCode(BaseModel):
+    code: str
+    language: str | None = None
+    run_timeout: Seconds = 10
+    compile_timeout: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = 10
+    memory_limit_MB: Annotated[int, Field(le=2**40)] | None = -1
+    stdin: str | None = None
+    files: Annotated[dict[str, str | None], Field(max_length=MAX_FILES)] | None = None
+    fetch_files: Annotated[list[str], Field(max_length=MAX_FILES)] | None = None
+
+
+def failure(message: str) -> Answer:
+    return _response("SandboxError", message, None, {})
+
+
+def _response(
+    status: str, message: str, run_result: Answer | None, files: dict[str, str]
+) -> Answer:
+    return {
+        "status": status,
+        "message": message,
+        "compile_result": None,
+        "run_result": run_result,
+        "executor_pod_name": None,
+        "files": files,
+    }
+
+
+async def run_code(service: Service, request: RunCode) -> Answer:
+    if request.language not in (None, "python"):
+        raise Refusal(400, f"This server runs only python, not {request.language!r:.80}.")
+    files, wanted = request.files or {}, request.fetch_files or []
+    for name in (*files, *wanted):
+        transfers.check_name(name)
+    async with AsyncExitStack() as stack:
+        async with service.worker((request.compile_timeout or 0) + _QUEUE_SECONDS):
+            session = await stack.enter_async_context(
+                service.script_session(request.memory_limit_MB)
+            )
+            if files:
+                await _put(session.scratch, files)
+            timeout = service.timeout(request.run_timeout)
+            result = await service.measured(
+                session._ascript(request.code, timeout, request.stdin or "")
+            )
+        fetched, limit = {}, service.options.max_body_bytes
+        if wanted:
+            fetched = await asyncio.to_thread(transfers.fetch, session.scratch, wanted, limit)
+
+    timed_out = result.status is Status.TIMEOUT
+    code = -signal.SIGKILL if result.exit_code is None else result.exit_code
+    run_result = {
+        "status": "TimeLimitExceeded" if timed_out else "Finished",
+        "execution_time": result.seconds,
+        "return_code": None if timed_out else code,
+        "stdout": result.stdout,
+        "stderr": script_stderr(result),
+    }
+    return _response("Failed" if code else "Success", "", run_result, fetched)
+
+
+async def _put(scratch: Path, files: dict[str, str | None]) -> None:
+    writing = asyncio.ensure_future(asyncio.to_thread(transfers.put, scratch, files))
+    try:
+        await asyncio.shield(writing)
+    finally:
+        await asyncio.wait([writing])  # Even if cancelled, or it could remake a removed folder.

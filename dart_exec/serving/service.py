@@ -1,0 +1,112 @@
+"""What the HTTP protocols share: one executor, its queue, the server's maxima, and metrics."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from ..config import CodeExecCfg
+from ..executor import Executor
+from ..result import CellResult, Status
+from ..runtime import worker_count
+from ..session import Session
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Refusal(Exception):
+    """We will not serve this request. Each protocol words that in its own way."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def overloaded(why: str) -> Refusal:
+    return Refusal(504, f"The server is overloaded: {why}.")  # The one status that verl retries.
+
+
+@dataclass(frozen=True)
+class Options:
+    token: str | None
+    is_local: bool
+    max_timeout: float
+    max_queue: int
+    max_body_bytes: int
+    max_live_sessions: int
+    idle_seconds: float
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        self.queued = Histogram(
+            "dart_exec_queue_seconds", "Waiting for a worker.", buckets=_SECONDS, registry=registry
+        )
+        self.ran = Histogram(
+            "dart_exec_run_seconds",
+            "Running a cell or a script.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self.results = Counter("dart_exec_results", "Results.", ["status"], registry=registry)
+        self.refusals = Counter(
+            "dart_exec_refusals", "Requests that got no result.", ["code"], registry=registry
+        )
+        self.requests = Gauge(
+            "dart_exec_requests", "Requests queued or running.", registry=registry
+        )
+        self.sessions = Gauge("dart_exec_live_sessions", "Stateful sessions.", registry=registry)
+        for status in Status:
+            self.results.labels(status)
+
+
+class Service:
+    def __init__(self, cfg: CodeExecCfg, options: Options) -> None:
+        self.cfg, self.options, self.metrics = cfg, options, Metrics()
+        workers = worker_count(cfg)
+        # The server bounds its sessions itself: the live ones, and a script for each worker.
+        self.executor = Executor(replace(cfg, max_sessions=None))
+        self._workers = asyncio.Semaphore(workers)
+
+    @asynccontextmanager
+    async def worker(self, patience: float | None = None) -> AsyncIterator[None]:
+        began = time.monotonic()
+        try:
+            async with asyncio.timeout(patience):
+                await self._workers.acquire()
+        except TimeoutError:
+            raise overloaded(f"no worker came free in {patience:g} s") from None
+        try:
+            self.metrics.queued.observe(time.monotonic() - began)
+            yield
+        finally:
+            self._workers.release()
+
+    def timeout(self, asked: float) -> float:
+        return min(asked, self.options.max_timeout)
+
+    def script_session(self, memory_mb: int | None = None) -> Session:
+        limits = [limit for limit in (memory_mb, self.cfg.max_memory_mb) if limit and limit > 0]
+        return self.executor.session(max_memory_mb=min(limits, default=None))
+
+    async def measured(self, running: Awaitable[CellResult]) -> CellResult:
+        result = await running
+        self.metrics.ran.observe(result.seconds)
+        self.metrics.results.labels(result.status).inc()
+        return result
+
+
+def own_stderr(result: CellResult) -> str:
+    """Without our notice, which speaks of cells and variables."""
+    return result.stderr.removesuffix(result.notice + "\n") if result.notice else result.stderr
+
+
+def script_stderr(result: CellResult) -> str:
+    """A script stopped at a limit is told why. One that died says nothing, as in Python."""
+    is_stopped = result.notice and result.exit_code is None and result.status is not Status.TIMEOUT
+    reason = result.notice.partition(". ")[0] + ".\n" if is_stopped else ""
+    return own_stderr(result) + reason
