@@ -1,0 +1,59 @@
+"""The `dart-exec` command: arguments in, library calls out."""
+
+import io
+import os
+import signal
+import sys
+import warnings
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from ..errors import BackendError, ExecutorError, InputError
+from . import configs, convert, doctor, run, serve, solve, verify
+from .common import say
+
+app = typer.Typer(
+    help="Run the code in language-model transcripts, as a notebook would.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+for command in (
+    run.run,
+    verify.verify,
+    solve.solve,
+    convert.convert,
+    serve.serve,
+    serve.mcp,
+    configs.configs,
+    doctor.doctor,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _version(
+    wanted: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    if wanted:
+        print(version("dart-exec"))
+        raise typer.Exit
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *args, **kwargs: say(f"warning: {message}")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A job's locale may be plain ASCII.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Unwind on a scheduler's SIGTERM, so that files are closed and kernels ended in order.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        app()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python complains again as it exits.
+        sys.exit(1)
+    except (InputError, BackendError, ExecutorError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(2)

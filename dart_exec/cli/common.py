@@ -1,0 +1,42 @@
+"""The options that several commands share."""
+
+import re
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from ..config import CodeExecCfg
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+Config = Annotated[str, Option("--config", "-c", help="A config's id, or a YAML or JSON file.")]
+Timeout = Annotated[float | None, Option(help="Seconds that a cell may take.")]
+MaxCalls = Annotated[
+    int | None, Option("--max-n-calls", help="Output blocks per transcript. 0: no cap.")
+]
+TruncLen = Annotated[
+    tuple[int, int] | None,
+    Option(metavar="HEAD TAIL", help="Two numbers: characters kept at each end. 0 0: all."),
+]
+Workers = Annotated[
+    int | None, Option("--max-n-workers", "-j", help="Cells that run at once. 0: one per core.")
+]
+
+
+def load_config(name: str, **flags: object) -> CodeExecCfg:
+    cfg = CodeExecCfg.load_from_id_or_path(name)
+    for setting, value in flags.items():
+        if value is not None:
+            setattr(cfg, setting, value)
+    return cfg
+
+
+def say(message: str) -> None:
+    """Tell the person at the terminal. Standard output is kept for data."""
+    print(f"dart-exec: {printable(message)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """A model's or a file's text, without the control characters that would drive a terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)

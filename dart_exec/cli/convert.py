@@ -1,0 +1,30 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from ..datasets.notebooks import read_notebook, to_notebook, to_transcript
+from ..datasets.outfile import check_not_input, check_unused
+from ..textfiles import replacing
+from . import files
+from .common import Config, load_config
+
+
+def convert(
+    file: Annotated[Path, Argument(help="A transcript, or a notebook named .ipynb.")],
+    output: files.Output = None,
+    config: Config = "python",
+    overwrite: files.Overwrite = False,
+) -> None:
+    """Turn a transcript into a notebook, or a notebook into a transcript. It runs nothing."""
+    cfg = load_config(config)
+    if output:
+        check_not_input(output, file)
+        check_unused(output, overwrite)
+    with files.opened(file) as stream:
+        text = files.whole_text(stream, file)
+    is_notebook = file.suffix.lower() == ".ipynb"
+    text = to_transcript(cfg, read_notebook(text, file)) if is_notebook else to_notebook(cfg, text)
+    with replacing(output) if output else sys.stdout.buffer as target:
+        target.write(text.encode(errors="backslashreplace"))

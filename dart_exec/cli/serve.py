@@ -1,0 +1,80 @@
+import os
+import signal
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from ..config import CodeExecCfg
+from ..errors import InputError
+from ..executor import Executor
+from ..extras import require
+from .common import Config, Timeout, Workers, load_config, say
+
+_TOKEN_VARIABLE = "DART_EXEC_TOKEN"
+_SERVE_OUTPUT_BYTES = 16_000_000  # A test case's output, if it were cut, would be graded wrong.
+_MCP_IMAGE_BYTES = 750_000  # A megabyte as base64, which some assistants take as their limit.
+
+
+def serve(
+    host: Annotated[
+        str, Option(help="Any but loopback needs `DART_EXEC_TOKEN` or --no-auth.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, Option(min=0, max=65535, help="NeMo-Skills expects 6000. 0: any free one.")
+    ] = 8080,
+    no_auth: Annotated[
+        bool, Option("--no-auth", help="Let whoever can reach it run code.")
+    ] = False,
+    config: Config = "python",
+    max_n_workers: Workers = None,
+    max_timeout: Annotated[
+        float, Option(min=0.001, help="The most seconds that a request gets.")
+    ] = 60,
+    max_queue: Annotated[int, Option(min=1, help="Requests waiting or running at once.")] = 2048,
+    max_body_mb: Annotated[
+        int, Option(min=1, help="MiB in a request, and in the files fetched.")
+    ] = 64,
+    max_sessions: Annotated[int, Option(min=1, help="Live sessions of `/execute`.")] = 1024,
+    idle_seconds: Annotated[
+        float, Option(min=0.1, help="After which a live session expires.")
+    ] = 1800,
+) -> None:
+    """Serve SandboxFusion's and NeMo-Skills' HTTP protocols."""
+    for module in ("fastapi", "uvicorn", "prometheus_client"):
+        require(module, "serve")
+    from ..serving import app, guard, service
+
+    token, is_local = os.environ.get(_TOKEN_VARIABLE) or None, guard.is_loopback(host)
+    if not (token or is_local or no_auth):
+        raise InputError(
+            f"On {host!r}, anyone who can reach this machine could run code on it."
+            f" Set {_TOKEN_VARIABLE}, or pass --no-auth."
+        )
+    options = service.Options(
+        token, is_local, max_timeout, max_queue, max_body_mb * 2**20, max_sessions, idle_seconds
+    )
+
+    def on_ready(port: int) -> None:
+        # uvicorn stops in good order on SIGTERM, and then raises it again.
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+        say(f"serving on http://{f'[{host}]' if ':' in host else host}:{port}")
+
+    cfg = load_config(config, max_n_workers=max_n_workers)
+    if cfg.max_output_bytes == CodeExecCfg.max_output_bytes:
+        cfg.max_output_bytes = _SERVE_OUTPUT_BYTES
+    app.serve(service.Service(cfg, options), host, port, on_ready)
+
+
+def mcp(config: Config = "math", timeout: Timeout = None) -> None:
+    """Offer a stateful `run_python` and a `reset` to an MCP client, over stdio."""
+    require("mcp.server.mcpserver", "mcp")
+    from ..serving import mcp_server
+
+    cfg = load_config(config, timeout=timeout)
+    cfg.max_image_bytes = cfg.max_image_bytes or _MCP_IMAGE_BYTES
+    # Unwinding would wait for the thread that reads stdin. The templates clean up after us.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    with Executor(cfg) as executor:
+        mcp_server.serve(executor)

@@ -1,0 +1,56 @@
+import asyncio
+import base64
+import subprocess
+import sys
+
+from mcp import Client, StdioServerParameters
+from support import cli, eventually
+
+PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, n]); plt.show()"
+NOISE = "plt.figure(figsize=(12, 12)); plt.imshow(np.random.rand(1000, 1000, 3));"
+
+
+def test_the_real_client_runs_plots_and_resets():
+    async def scenario():
+        command = StdioServerParameters(command=sys.executable, args=["-m", "dart_exec", "mcp"])
+        async with Client(command) as client:
+
+            async def run(code):
+                return (await client.call_tool("run_python", {"code": code})).content
+
+            assert {tool.name for tool in (await client.list_tools()).tools} == {
+                "run_python",
+                "reset",
+            }
+            await run("import os; n = 6; os.write(1, b'not a message\\n')")
+            assert (await run("factorial(n)"))[0].text == "720"
+            _, image = await run(PLOT)
+            assert base64.b64decode(image.data).startswith(b"\x89PNG")
+            [text] = await run(NOISE)
+            assert "too large" in text.text
+            _, image = await run(f"import matplotlib; matplotlib.use('Agg')\n{PLOT}")
+            assert image.mime_type == "image/png"
+            assert "the limit is" in (await run("#" * 1_000_001))[0].text
+            await client.call_tool("reset", {})
+            assert "NameError" in (await run("n"))[0].text
+
+    asyncio.run(scenario())
+
+
+def test_a_broken_config_fails_at_the_start(tmp_path):
+    (tmp_path / "c.yaml").write_text("preamble: import nothing_such")
+    done = cli("mcp", "--config", tmp_path / "c.yaml", input=b"")
+    assert (done.returncode, b"nothing_such" in done.stderr) == (2, True)
+
+
+def test_sigterm_ends_it_while_stdin_is_open(tmp_path):
+    command, env = [sys.executable, "-m", "dart_exec", "mcp"], {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env
+    ) as process:
+        process.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        process.stdin.flush()
+        assert process.stdout.readline()
+        process.terminate()
+        assert process.wait(20)
+    assert eventually(lambda: not list(tmp_path.iterdir()))
