@@ -1,0 +1,105 @@
+"""Runs many mixed sessions, then checks that the machine is as it was. Exits with 1 if not."""
+
+import argparse
+import asyncio
+import gc
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+
+import psutil
+
+from dart_exec import CodeExecCfg, Executor
+
+# A cell, its timeout, and the status that it must have.
+MIX = [
+    ("import sympy; sympy.factorint(360)", 30, "ok"),
+    ("open('file', 'w').write('x' * 9999)", 30, "ok"),
+    ("import subprocess; subprocess.Popen(['sleep', '60'])", 30, "ok"),
+    ("import threading; threading.Timer(60, int).start()", 30, "ok"),
+    ("1 / 0", 30, "error"),
+    ("while True: print('on and on')", 0.05, "timeout"),
+    ("import os; os.abort()", 30, "crashed"),
+    ("bytearray(2**33)", 30, "memory"),
+    ("while True: pass", 30, "cancelled"),
+]
+MEMORY_SLACK_MB = 10
+
+
+async def one_session(executor: Executor, number: int) -> str:
+    code, timeout, expected = MIX[number % len(MIX)]
+    async with executor.session() as session:
+        if number % 2:  # So that half of the faults meet a rollback copy.
+            await session.arun("kept = 1")
+        try:
+            patience = 0.002 * (number % 23) if expected == "cancelled" else None
+            status = (await asyncio.wait_for(session.arun(code, timeout), patience)).status
+        except TimeoutError:
+            status = "cancelled"
+        after = await session.arun("print('kept' in dir())")
+    if (status, after.stdout) != (expected, f"{bool(number % 2)}\n"):
+        raise AssertionError(f"{code!r} gave {status}, then {after}")
+    return str(status)
+
+
+async def soak(executor: Executor, sessions: int) -> Counter[str]:
+    numbers, statuses = iter(range(sessions)), Counter[str]()
+
+    async def caller() -> None:
+        for number in numbers:
+            statuses.update([await one_session(executor, number)])
+
+    await asyncio.gather(*(caller() for _ in range(6)))
+    return statuses
+
+
+def census(scratch: str) -> dict[str, int]:
+    gc.collect()
+    me = psutil.Process()
+    return {
+        "processes and zombies": len(me.children(recursive=True)),
+        "descriptors": me.num_fds(),
+        "threads": threading.active_count(),
+        "scratch folders": len(os.listdir(scratch)),
+        "memory (MB)": me.memory_info().rss // 2**20,
+    }
+
+
+def besides_spare(template: psutil.Process) -> list[psutil.Process]:
+    """A template keeps one kernel ready, which has not yet been given a folder."""
+    children = template.children()
+    spares = [c for c in children if c.status() != psutil.STATUS_ZOMBIE and c.cwd() == "/"]
+    return [child for child in children if child not in spares[:1]]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sessions", type=int, default=10_000)
+    parser.add_argument("--kernel", default="fork")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        cfg = CodeExecCfg(kernel=args.kernel, scratch_dir=scratch, max_n_workers=2, timeout=30)
+        with Executor(cfg) as executor:  # Imports and caches that come once are no leak.
+            asyncio.run(soak(executor, 2))
+        before = census(scratch)
+        with Executor(cfg) as executor:
+            statuses = asyncio.run(soak(executor, args.sessions))
+            time.sleep(1)  # The template reaps ten times a second.
+            # Closing the executor would hide what its sessions had left.
+            templates = psutil.Process().children()
+            strays = [child for template in templates for child in besides_spare(template)]
+            strays += os.listdir(scratch)
+        after = census(scratch)
+    print(dict(statuses))
+    print(f"left by sessions while the executor was open: {strays}")
+    for name in before:
+        print(f"{name}: {before[name]} before, {after[name]} after")
+    growth = after.pop("memory (MB)") - before.pop("memory (MB)")
+    return int(bool(strays) or after != before or growth > MEMORY_SLACK_MB)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

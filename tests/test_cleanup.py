@@ -1,0 +1,74 @@
+"""Nothing outlives its session, or its caller."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from support import ROOT, eventually, is_gone, linux_only, printed
+
+pytestmark = linux_only
+
+DAEMON = "import subprocess; subprocess.Popen(['sleep', '60'], start_new_session=True).pid"
+CALLER = f"""
+import os, sys, time, dart_exec
+executor = dart_exec.Executor(dart_exec.CodeExecCfg(kernel=sys.argv[1], timeout=60))
+idle, busy = executor.session(), executor.session()
+idle.run({DAEMON!r})
+busy.run({DAEMON!r})
+print(busy.scratch, flush=True)
+busy.run("open('began', 'w')\\nwhile True: pass")
+"""
+
+
+def test_children_end_with_their_session(session):
+    child = int(printed(session, DAEMON))
+    session.close()
+    assert eventually(lambda: not psutil.pid_exists(child))
+
+
+def test_a_forgotten_session_is_closed(executor):
+    session = executor.session()
+    child, scratch = int(printed(session, DAEMON)), session.scratch
+    del session
+    assert eventually(lambda: is_gone(child))
+    assert not scratch.exists()
+
+
+@pytest.mark.parametrize("fate", ["SIGKILL", "SIGINT", "SIGKILL, templates first"])
+def test_all_is_gone_soon_after_the_caller(kernel, fate, tmp_path):
+    with subprocess.Popen(
+        [sys.executable, "-c", CALLER, kernel],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={"TMPDIR": str(tmp_path)},
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as caller:
+        began = os.path.join(caller.stdout.readline().strip(), "began")
+        assert eventually(lambda: os.path.exists(began))
+        family = psutil.Process(caller.pid).children(recursive=True)
+        assert len(family) >= 5
+        if "templates" in fate:
+            for template in psutil.Process(caller.pid).children():
+                template.kill()
+        caller.send_signal(signal.Signals[fate.partition(",")[0]])
+        caller.wait(10)
+    assert eventually(lambda: all(is_gone(process.pid) for process in family), seconds=2)
+    assert "templates" in fate or not list(tmp_path.iterdir())
+
+
+def test_a_short_soak(kernel):
+    sessions = "150" if kernel == "fork" else "9"
+    command = [
+        sys.executable,
+        ROOT / "benchmarks/soak.py",
+        "--sessions",
+        sessions,
+        "--kernel",
+        kernel,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=170)
+    assert done.returncode == 0, done.stdout + done.stderr
