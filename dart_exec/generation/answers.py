@@ -14,18 +14,29 @@ _NUMBER = re.compile(
     rf"(?:(?<![\w)\]}}])-)?(?:\\[dt]?frac\{{\d+\}}\{{\d+\}}|(?:{_DIGITS})(?:/\d+|e[-+]?\d+)?)"
 )
 _NO_UNIT = r"(?:hundred|thousand|[a-z]+illion|dozen|half|third|quarter|squared|cubed|factorial)"
-_WITH_UNIT = re.compile(rf"({_NUMBER.pattern})(?: (?!{_NO_UNIT})[A-Za-z]{{3,}})+")
+_UNIT = rf"(?!{_NO_UNIT})(?:(?:a|in|of|on|to) )?[A-Za-z]{{3,}}"
+_AMONG_WORDS = re.compile(
+    rf"(?:[A-Z][a-z]+ (?:(?!{_NO_UNIT}|than|least|most)[a-z]+ )+\$?)?"
+    rf"({_NUMBER.pattern})(?: {_UNIT})*"
+)
 _SENTENCE = re.compile(r"[A-Za-z]+,? [A-Za-z]{2}")
+_NEXT_SENTENCE = re.compile(r"(?<=\.) +(?=[A-Z][a-z]*,? [a-z])")
+_REMARK = re.compile(r"(?<=\S) \([A-Za-z]{2,}(?: [A-Za-z]+)+\)\.?$")
+# The opening of a cell or of a display, or words that only lead up to something.
+_NO_ANSWER = re.compile(r"```.*|~~~.*|<[a-z_-]+>|\\begin\{\w+\*?\}|.*[:,][*_]*")
 _LEAD_IN = re.compile(r"^[^$\\]*\b(?:is|are|equals)\b:?")
-_FORMULA = re.compile(r"\$[^$\n]{1,500}\$|\\\(.{1,500}?\\\)")
+_FORMULA = re.compile(
+    r"\$\$[^$]{1,500}\$\$|\$[^$\n]{1,500}\$|\\\(.{1,500}?\\\)|\\\[(?s:.){1,500}?\\\]"
+)
+_DEBT = re.compile(r"(?<![^\s(])-(\\?\$)(?=\d)")
 _THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d{3})")
 _PLAIN = re.compile(rf"[-+]?(?:{_DIGITS})(?:/\d+)?")
-_WRAPPING = re.compile(r"^(?:[\s*_`$]|\\[($])+|(?:[\s*_`$.]|\\[)\]])+$")
+_WRAPPING = re.compile(r"^(?:[\s*_`$]|\\[($[])+|(?:[\s*_`$.]|\\[)\]])+$")
 _LONGEST = 5000
 
 
 def extract_answer(text: str | None) -> int | str | None:
-    """What follows `FINAL ANSWER:`, else the last `\\boxed{...}`, else the last number.
+    """What follows `FINAL ANSWER:` or is in the last `\\boxed{...}`, else the last number.
 
     The answer is an int where it is one, and otherwise a string. None if there is no answer.
     """
@@ -56,17 +67,28 @@ def as_number(answer: str | None) -> int | str | None:
 
 
 def _plain(text: str) -> str:
-    return _THOUSANDS.sub(",", text.replace("\u2212", "-"))
+    return _DEBT.sub(r"\1-", _THOUSANDS.sub(",", text.replace("\u2212", "-")))
 
 
 def _stated(text: str) -> str | None:
+    """The label's answer or a box's, whichever comes last."""
+    end = len(text)
     for label in reversed(list(_LABEL.finditer(text))):
-        line = label[1][:_LONGEST]
-        is_sentence = _SENTENCE.match(line)
-        box = _last_box(text[label.start(1) :] if is_sentence else label[1])
-        if answer := box or _WRAPPING.sub("", _LEAD_IN.sub("", line) if is_sentence else line):
-            return match[1] if (match := _WITH_UNIT.fullmatch(answer)) else answer
+        if answer := _last_box(text[label.start(1) : end]) or _in_line(label[1][:_LONGEST].strip()):
+            return answer
+        end = label.start()
     return _last_box(text)
+
+
+def _in_line(line: str) -> str:
+    """What a label's line gives as the answer, without the words around it."""
+    sentences = _NEXT_SENTENCE.split(line)
+    line = next((each for each in sentences if _NUMBER.search(each)), sentences[0])
+    if _NO_ANSWER.fullmatch(line) and not _PLAIN.fullmatch(line[:-1]):
+        return ""
+    line = _REMARK.sub("", line.removesuffix(","))
+    answer = _WRAPPING.sub("", _LEAD_IN.sub("", line) if _SENTENCE.match(line) else line)
+    return match[1] if (match := _AMONG_WORDS.fullmatch(answer)) else answer
 
 
 def _last_value(text: str) -> str | None:
