@@ -1,5 +1,9 @@
+import pytest
 from engines import Engine
 from support import cell, cli, rows_in, write_rows
+
+from dart_exec import CodeExecCfg
+from dart_exec.datasets.grader import Grader
 
 PROBLEMS = [
     {"problem": "half", "answer": r"\frac{1}{2}", "topic": "x"},
@@ -59,12 +63,61 @@ def test_chats_as_problems_and_tiny_floats_as_answers(tmp_path):
         {"prompt": chat("system", "user", "assistant"), "answer": 1e-07},
         {"prompt": chat("user"), "answer": 2e-07},
         {"prompt": chat("user", "assistant", "user"), "answer": 1},
+        {"prompt": chat("user"), "answer": "####"},
+        {"prompt": chat("user"), "answer": float("nan")},
     ]
     engine = Engine(lambda body: r"\boxed{10^{-7}}")
     with engine.serving():
         file = write_rows(tmp_path / "in.jsonl", rows)
         done = cli("solve", file, "--base-url", engine.url, "--model", "m")
-    *solved, bad = [row["dart_exec_solve"] for row in rows_in(done.stdout)]
-    assert [row["rollouts"][0]["correct"] for row in solved] == [True, False]
-    assert "several turns" in bad["bad_row"]
+    records = [row["dart_exec_solve"] for row in rows_in(done.stdout)]
+    assert [record["rollouts"][0]["correct"] for record in records[:2]] == [True, False]
+    for record, words in zip(records[2:], ["several turns", "no answer", "no answer"], strict=True):
+        assert words in record["bad_row"]
     assert any(body["prompt"].endswith("system!\n\nuser!\n") for body in engine.requests)
+
+
+def test_an_error_is_no_failure_once_the_problem_has_its_right_samples(tmp_path):
+    engine = Engine(lambda body: (400, "no") if body["seed"] == 0 else model(body))
+    done, _ = solve(engine, tmp_path, "--keep-correct", 1)
+    assert (done.returncode, "1 backend error" in done.stderr) == (0, True)
+
+
+@pytest.fixture(scope="module")
+def grader():
+    grader = Grader(CodeExecCfg())
+    yield grader
+    grader.close()
+
+
+@pytest.mark.parametrize(
+    ("reference", "answer", "is_same"),
+    [
+        ("1", r"\frac{0}{0}", False),
+        ("1", "1/0", False),
+        ("0.00001", "1e-05", True),
+        ("1000000", "1e6", True),
+        ("1e6", "2e3", False),
+        ("4.5e33", r"4.5 \times 10^{33}", True),
+        ("45" + "0" * 32, "4.5e+33", True),
+        (str(10**30), str(10**30 + 1), False),
+        ("2e-1", "-1 + 2e", True),
+        (r"1.6\times10^{-19}", r"3.2\times10^{-19}", False),
+        ("2^{-99}", "2^{-98}", False),
+        (r"\frac{1}{2004!}", r"\frac{1}{2006!}", False),
+        (r"\frac{1}{3000}", "0.00033333", True),
+        ("0", "1e-20", False),
+        ("0", r"\sqrt{2}\sqrt{3} - \sqrt{6}", True),
+        (r"\frac{\pi}{2}", "pi/2", True),
+        ("x^2 + 1", "x**2 + 1", True),
+        ("1", "x**2 + 1", False),
+        (r"\sqrt{x^{10} + \sqrt{2}}", "sqrt(x**10 + sqrt(2))", True),
+        (r"2\sqrt{3}", "2√3", True),
+        (r"\ln 2 + e^2", "ln(2) + exp(2)", True),
+        (r"90^\circ", "90°", True),
+        (r"(1, \infty)", "(1, oo)", True),
+        (r"\text{pi}", r"\text{ pi }", True),
+    ],
+)
+def test_which_answers_are_the_same(grader, reference, answer, is_same):
+    assert grader.same(reference, answer) is is_same

@@ -109,7 +109,7 @@ def solve(
         counts = work.do(job, rows, prints=True)
     for line in _summary(job, counts):
         say(line)
-    if counts[f"end {End.BACKEND_ERROR}"]:
+    if counts["unfinished"]:
         say("Backend errors are not counted as wrong. --resume tries them again.")
         raise Exit(1)
 

@@ -6,30 +6,16 @@ has the main thread that math-verify's alarms need.
 
 import importlib.util
 import queue
+from pathlib import Path
 
 from ..config import CodeExecCfg
-from ..errors import ExecutorError
 from ..executor import Executor
 from ..extras import require
-from ..result import Status
 from ..session import Session
 
 _SESSIONS = 2
 _CELLS_PER_SESSION = 2000
 _LONGEST_ANSWER = 5000
-_PREAMBLE = r"""
-import logging, sympy
-from math_verify import parse, verify
-logging.disable()
-def read(text):
-    return parse(text if "$" in text[:1] or "\\boxed" in text else "\\boxed{" + text + "}")
-def same(reference, answer):
-    reference, answer = read(reference), read(answer)
-    # It rounds to six decimals, which would make all tiny numbers equal.
-    tiny = [abs(n) for n in reference + answer if getattr(n, "is_Number", False) and 0 < abs(n) < 1]
-    zeros = int(-sympy.log(min(tiny), 10).evalf()) if tiny else 0
-    return verify(reference, answer, float_rounding=max(6, zeros + 4))
-"""
 
 
 def check_installed() -> None:
@@ -39,7 +25,8 @@ def check_installed() -> None:
 
 class Grader:
     def __init__(self, like: CodeExecCfg) -> None:
-        cfg = CodeExecCfg(timeout=20, max_n_workers=_SESSIONS, preamble=_PREAMBLE)
+        preamble = Path(__file__).with_name("equivalence.py").read_text("utf-8")
+        cfg = CodeExecCfg(timeout=20, max_n_workers=_SESSIONS, preamble=preamble)
         cfg.sandbox, cfg.scratch_dir = like.sandbox, like.scratch_dir
         self._executor = Executor(cfg)
         self._idle: queue.LifoQueue[Session] = queue.LifoQueue()
@@ -57,9 +44,7 @@ class Grader:
                 session.close()
                 session = self._executor.session()
             self._idle.put(session)
-        if result.status is Status.ERROR:
-            raise ExecutorError(f"math-verify failed: {result.error}")
-        return result.stdout == "True\n"
+        return result.stdout == "True\n"  # An answer that sympy fails or hangs on is wrong.
 
     def close(self) -> None:
         self._executor.close()

@@ -4,7 +4,6 @@ import math
 import threading
 from collections import Counter
 from dataclasses import asdict, dataclass
-from decimal import Decimal
 from functools import partial
 
 from ..executor import Executor
@@ -68,11 +67,11 @@ class Solve(Job):
         if not self.answer_field:
             return None
         value = row.data.get(self.answer_field)
-        if value is None or isinstance(value, list | dict) or not str(value).strip():
+        reference = str(value).rpartition("####")[2].strip()  # GSM8K's working is before that mark.
+        is_missing = value is None or (isinstance(value, float) and math.isnan(value))
+        if is_missing or isinstance(value, list | dict) or not reference:
             raise BadRow(f"{self.answer_field!r} holds no answer")
-        if isinstance(value, float):  # math-verify reads the e of 1e-05 as Euler's number.
-            return format(Decimal(repr(value)), "f")
-        return str(value).rpartition("####")[2].strip()  # GSM8K has its working before that mark.
+        return reference
 
     def _still_wanted(self, rollouts: list[Record]) -> int:
         if not self.keep_correct:
@@ -117,6 +116,7 @@ class Solve(Job):
         return len(_answered(rollouts)) < len(rollouts) and self._still_wanted(rollouts) > 0
 
     def count(self, record: Record, counts: Counter[str]) -> None:
+        counts.update(unfinished=self.is_unfinished(record))
         for rollout in record.get("rollouts", ()):
             counts.update([f"end {rollout['end']}", *(f"cell {s}" for s in rollout["cells"])])
         if not self.answer_field or not (graded := _answered(record.get("rollouts", []))):
