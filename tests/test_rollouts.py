@@ -319,3 +319,12 @@ def test_a_403_for_one_prompt_ends_one_rollout(default):
     with Engine(["Fine.", (403, "filtered")]).serving() as client:
         loop = RolloutLoop(CompletionsBackend(client, "m"), default)
         assert [loop.run("Q").end for _ in range(2)] == ["answer", "backend_error"]
+
+
+def test_a_top_p_of_one_is_sent_and_no_other_is_ever_dropped(default):
+    engine = Engine(lambda body: "Hi.", refuses=["top_p"])
+    with engine.serving() as client:
+        backend = ChatBackend(client, "m")
+        ends = [RolloutLoop(backend, default, top_p=top_p).run("Q").end for top_p in (1, 0.5)]
+    assert ends == ["answer", "backend_error"]
+    assert [body.get("top_p") for body in engine.requests] == [1, None, 0.5]

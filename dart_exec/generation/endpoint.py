@@ -11,8 +11,13 @@ from ..extras import require
 from .backend import is_overflow
 
 # Fields that we can do without, or say in another way.
-_FALLBACKS = {"stop": None, "stream_options": None, "max_tokens": "max_completion_tokens"}
-_REFUSAL = re.compile(r"unsupported|not supported|unexpected|unrecognized|not permitted", re.I)
+_FALLBACKS = {
+    **dict.fromkeys(["stop", "stream_options", "top_p"]),
+    "max_tokens": "max_completion_tokens",
+}
+_REFUSAL = re.compile(
+    r"unsupported|not supported|unexpected|unrecognized|not permitted|cannot both", re.I
+)
 _NO_SUCH_MODEL = re.compile(
     r"model.{0,200}(not found|not exist|not a valid)|(unknown|invalid) model|pinned to", re.I
 )
@@ -59,7 +64,8 @@ class Endpoint:
                 return reply
 
     def _adapted(self, fields: dict[str, Any]) -> dict[str, Any]:
-        names = {name: _FALLBACKS[name] if name in self._refused else name for name in fields}
+        changed = self._refused.intersection(_dispensable(fields))
+        names = {name: _FALLBACKS[name] if name in changed else name for name in fields}
         return {new: fields[old] for old, new in names.items() if new and fields[old] is not None}
 
     def _lasting_fault(self, error: Exception, model: str | None) -> str | None:
@@ -79,8 +85,15 @@ class Endpoint:
         return None
 
 
+def _dispensable(fields: dict[str, Any]) -> list[str]:
+    """A `top_p` of 1 is sent only to override a default that the model may bring with it."""
+    return [
+        name for name in _FALLBACKS if name in fields and (name != "top_p" or fields[name] == 1)
+    ]
+
+
 def _refused_field(error: Exception, sent: dict[str, Any]) -> str | None:
     if getattr(error, "status_code", None) not in (400, 422) or not _REFUSAL.search(str(error)):
         return None
-    named = (name for name in _FALLBACKS if name in sent and re.search(rf"\b{name}\b", str(error)))
+    named = (name for name in _dispensable(sent) if re.search(rf"\b{name}\b", str(error)))
     return next(named, None)

@@ -28,7 +28,7 @@ class _Server:
             model=self._model,
             max_tokens=request.max_tokens,
             temperature=request.temperature,
-            top_p=request.top_p if request.top_p < 1 else None,
+            top_p=request.top_p,
             seed=request.seed,
             stop=list(request.stop[:_MAX_STOPS]) or None,
             stream=self._stream,
@@ -84,7 +84,8 @@ class CompletionsBackend(_Server):
         create = self._endpoint.client.completions.create
         if request.ids is None:
             return self._chunks(create, request, {}, prompt=request.text)
-        extra = {"return_token_ids": True}
+        # A model's own top_k would change the distribution that the logprobs describe.
+        extra = {"return_token_ids": True, "top_k": -1}
         return self._chunks(create, request, extra, prompt=list(request.ids), logprobs=1)
 
 

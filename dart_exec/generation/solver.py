@@ -61,7 +61,7 @@ class Solver:
             model=self.model,
             max_tokens=sampling.max_tokens,
             temperature=sampling.temperature,
-            top_p=sampling.top_p if sampling.top_p < 1 else None,
+            top_p=sampling.top_p,
             stop=list(sampling.stop) or None,
             seed=seed,
         ).events()
