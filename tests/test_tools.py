@@ -195,3 +195,15 @@ def test_a_solutions_answer_is_in_its_prose(before, after, answer):
     first = calling({"code": "'\\\\boxed{1}'"}) | {"content": before}
     with Engine([first, saying(after)]).serving() as client:
         assert solve(client, "m", "Q")[0] == answer
+
+
+def test_a_budget_larger_than_the_context_is_asked_for_in_part():
+    def model(body):
+        if body["max_tokens"] > 300:
+            return 400, "Requested token count exceeds the model's maximum context length."
+        return saying("It is 3.") if len(body["messages"]) > 2 else calling({"code": "3"})
+
+    engine = Engine(model)
+    with engine.serving() as client:
+        assert solve(client, "m", "Q", max_tokens=1024)[:2] == (3, ["3"])
+    assert [body["max_tokens"] for body in engine.requests] == [1024, 512, 256, 256]

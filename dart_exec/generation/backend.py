@@ -22,6 +22,7 @@ from ..errors import BackendError
 from ..threads import in_thread
 from .rollout import End, Prompt, Segment
 
+_SMALLEST_REQUEST = 16
 _making_loop = threading.Lock()
 _CONTEXT_WORDS = re.compile(
     r"context[ _](length|size|window)|maximum model length|max_model_len|prompt is too long", re.I
@@ -105,6 +106,10 @@ class RequestFailed(Exception):
     def __init__(self, cause: Exception) -> None:
         super().__init__(f"{type(cause).__name__}: {cause}")
         self.end = End.CONTEXT if is_overflow(cause) else End.BACKEND_ERROR
+
+    def size_to_retry(self, size: int) -> int | None:
+        """Some servers refuse a request that merely could outgrow the context."""
+        return size // 2 if self.end is End.CONTEXT and size // 2 >= _SMALLEST_REQUEST else None
 
 
 @contextmanager

@@ -16,8 +16,6 @@ from .rollout import End, Event, Prompt, Rollout, Segment
 from .tokens import Codec, Decoder
 from .turn import TextTurn, TokenTurn, estimate_tokens
 
-_SMALLEST_REQUEST = 16
-
 
 @dataclass(frozen=True, slots=True)
 class Sampling:
@@ -116,9 +114,9 @@ class Episode:
             try:
                 end = yield from self._request(turn, min(room, self._most_at_once), room)
             except RequestFailed as failure:
-                # Some servers refuse a request that merely could outgrow the context.
-                self._most_at_once = min(room, self._most_at_once) // 2
-                if failure.end is not End.CONTEXT or self._most_at_once < _SMALLEST_REQUEST:
+                if size := failure.size_to_retry(min(room, self._most_at_once)):
+                    self._most_at_once = size
+                else:
                     end, self._error = failure.end, str(failure)
         turn.finish()
         if self._error:

@@ -63,6 +63,7 @@ class ToolEpisode:
         self._prompt = messages if messages[0]["role"] == "system" else [system, *messages]
         self._messages, self._use_code = list(self._prompt), use_code
         self._left: int | None = fields.pop("max_tokens", None)
+        self._budget = self._most_at_once = self._left
         self._calls = 0
         self._cells: list[str] = []
         self._results: list[CellResult] = []
@@ -91,8 +92,11 @@ class ToolEpisode:
         if said:
             yield self._write(Segment("model", said + "\n" * bool(calls)))
         if not calls:
-            cut_off = getattr(choice, "finish_reason", None) == "length"
-            return End.CALL_CAP if is_capped else End.TOKEN_BUDGET if cut_off else End.ANSWER
+            if is_capped:
+                return End.CALL_CAP
+            if getattr(choice, "finish_reason", None) != "length":
+                return End.ANSWER
+            return End.TOKEN_BUDGET if self._most_at_once == self._budget else End.CONTEXT
 
         recorded, replies = [], []
         for call in calls:
@@ -107,6 +111,16 @@ class ToolEpisode:
         return None
 
     def _ask(self, tool_choice: str | None) -> Any:
+        while True:
+            size = self._left and self._most_at_once and min(self._left, self._most_at_once)
+            try:
+                return self._request(tool_choice, size)
+            except RequestFailed as failure:
+                self._most_at_once = size and failure.size_to_retry(size)
+                if not self._most_at_once:
+                    raise
+
+    def _request(self, tool_choice: str | None, size: int | None) -> Any:
         self._session._check_open()
         with one_request():
             reply = self._endpoint.call(
@@ -114,7 +128,7 @@ class ToolEpisode:
                 messages=list(self._messages),
                 tools=[RUN_PYTHON_TOOL] if self._use_code else None,
                 tool_choice=tool_choice,
-                max_tokens=self._left,
+                max_tokens=size,
                 **self._fields,
             )
             usage = getattr(reply, "usage", None)
