@@ -65,6 +65,7 @@ def test_idle_sessions_expire():
     with serving("--idle-seconds", 0.3) as server:
         server.execute("a", "n = 1")
         assert eventually(lambda: not server.get("/sessions").json()["sessions"])
+        assert not server.execute("a", SPIN, timeout=0.05)["new_session_created"]
         assert server.execute("a", "1")["new_session_created"]
 
 

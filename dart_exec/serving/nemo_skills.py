@@ -44,8 +44,10 @@ async def execute(
         result = await service.measured(live.session.arun(*arguments))
         live.session.results.clear()  # Nobody reads them, and a session may live for days.
         # The client answers this by replaying its history, which would run cells twice otherwise.
-        is_new = live.has_lost_state or result.recovery is Recovery.RESET
-        live.has_lost_state = False
+        # After a timeout it ignores the news, and after a crash it would only crash again.
+        is_lost = live.has_lost_state or result.recovery is Recovery.RESET
+        is_new = is_lost and result.status in (Status.OK, Status.ERROR)
+        live.has_lost_state = is_lost and not is_new
     notice = result.notice + "\n" * bool(result.notice)
     return _response(
         request, result, result.status is Status.OK, own_stderr(result), notice, is_new
