@@ -59,6 +59,8 @@ SCRIPTS = [
     "import multiprocessing as m\ndef f(x): return x\nwith m.Pool(2) as p: print(p.map(f, [1]))",
     "import sympy; sympy.init_printing(); print(sympy.sqrt(8)); sympy.pprint(sympy.pi / 2)",
     "sys.setrecursionlimit(10**5)\ndef f(n): return n and f(n - 1) + 1\nprint(f(50_000))",
+    "sys.setrecursionlimit(5002)\ndef f(n): return n and f(n - 1) + 1\nprint(f(5000))",
+    "print(sys.getrecursionlimit()); sys.setrecursionlimit(99); print(sys.getrecursionlimit())",
 ]
 
 

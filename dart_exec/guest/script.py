@@ -5,12 +5,14 @@ import atexit
 import builtins
 import gc
 import io
+import operator
 import os
 import resource
 import signal
 import subprocess
 import sys
 import threading
+import traceback
 import types
 import warnings
 from collections.abc import Iterable
@@ -30,6 +32,8 @@ _DEFAULT_FILTERS: list[tuple[Any, type[Warning], str]] = [
     ("ignore", DeprecationWarning, ""),
     ("default", DeprecationWarning, "__main__"),
 ]
+_RECURSION_LIMIT = 1000
+_C_FRAMES = 3  # Python 3.11 counts some calls into C, such as `exec`.
 _BUFFERED = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
 _show_warning = warnings.showwarning
 
@@ -56,6 +60,7 @@ def run_here(request: Message, shell: Any) -> Message:
     pid, path = os.getpid(), _save(request)
     _undo_notebook(path, shell)
     vars(threading)["stack_size"] = _stack_size
+    _spare_our_frames()
     code = _execute(path)
     # What Python does as it exits, but for tearing down the libraries, which is slow.
     threading._shutdown()  # type: ignore[attr-defined]
@@ -82,6 +87,21 @@ def _stack_size(size: int = 0) -> int:
     if size > before and hard != resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (min(soft + size - before, hard), hard))
     return before
+
+
+def _spare_our_frames() -> None:
+    """Contests' scripts set the recursion limit to just above the depth that they need."""
+    ours = sum(1 for _ in traceback.walk_stack(sys._getframe())) + _C_FRAMES
+    get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
+
+    def setrecursionlimit(limit: int, /) -> None:
+        set_limit(limit + ours if 0 < operator.index(limit) < 2**30 else limit)
+
+    def getrecursionlimit() -> int:
+        return limit - ours if (limit := get_limit()) < 2**30 else limit
+
+    setrecursionlimit(_RECURSION_LIMIT)
+    vars(sys).update(setrecursionlimit=setrecursionlimit, getrecursionlimit=getrecursionlimit)
 
 
 def _flush(files: Iterable[Any] = ()) -> None:
