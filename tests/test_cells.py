@@ -191,3 +191,8 @@ def test_a_very_deep_traceback_is_an_error_not_a_timeout(session):
     result = session.run("import sys; sys.setrecursionlimit(500_000)\ndef f(): f()\nf()")
     assert result.error.startswith("RecursionError")
     assert len(result.stderr) < 800
+
+
+def test_a_captured_cell_keeps_its_value_out_of_its_stdout(session):
+    assert printed(session, "%%capture got\nprint(1)\n5") == ""
+    assert printed(session, "got.stdout, len(got.outputs)") == r"('1\n', 1)"

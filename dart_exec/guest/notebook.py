@@ -62,6 +62,7 @@ class Notebook:
         """Take over this process's streams and settings."""
         self._stdout, self._stderr = Output("stdout", 1), Output("stderr", 2)
         self._publisher.show = self._stdout.show
+        sys.displayhook = sys.__displayhook__
         sys.set_int_max_str_digits(0)
         sys.path.append("")  # Modules that a cell has written can be imported.
         warnings.simplefilter("ignore")

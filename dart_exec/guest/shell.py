@@ -22,6 +22,11 @@ def shell_config() -> Config:
 class PlainShell(InteractiveShell):
     on_error: Callable[[BaseException], None]
 
+    def init_displayhook(self) -> None:
+        super().init_displayhook()
+        # IPython's own hook would print `Out[0]:` in the cells that a magic such as %%capture runs.
+        self.display_trap.set = self.display_trap.unset = lambda: None
+
     def showtraceback(self, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
         # IPython's formatters and callbacks catch an exception and send it here.
         if error := (exc_tuple or sys.exc_info())[1]:
