@@ -1,6 +1,10 @@
+import subprocess
+import sys
+import threading
+
 import pytest
 from engines import Engine
-from support import cell, cli, rows_in, write_rows
+from support import cell, cli, eventually, rows_in, write_rows
 
 from dart_exec import CodeExecCfg
 from dart_exec.datasets.grader import Grader
@@ -40,6 +44,26 @@ def test_backend_errors_are_counted_apart_and_tried_again(tmp_path):
     assert [[int(r["correct"]) for r in row] for row in rollouts] == [[1, 0, 1, 0], [0, 1, 0, 0]]
     assert "cells: 8 ok" in done.stderr
     assert "accuracy 37.5%, pass@2 66.7%, pass@4 100.0%, majority vote 50.0%" in done.stderr
+
+
+def test_a_killed_resume_keeps_what_it_has_mended(tmp_path):
+    file = write_rows(tmp_path / "in.jsonl", [{"problem": "Q"}] * 4)
+    out, draft, killed = tmp_path / "out", tmp_path / "out.mending", threading.Event()
+    engine = Engine(lambda body: (400, "no"))
+    with engine.serving():
+        arguments = ["solve", file, "-o", out, "--base-url", engine.url, "--model", "m"]
+        arguments += ["--seed", "0", "--resume"]
+        assert cli(*arguments).returncode == 1
+        engine.script = lambda body: "first" if body["seed"] < 2 or killed.wait(60) else ""
+        with subprocess.Popen([sys.executable, "-m", "dart_exec", *arguments]) as process:
+            has_two = eventually(lambda: draft.exists() and draft.read_text().count("\n") == 2)
+            process.kill()
+        killed.set()
+        assert has_two
+        engine.script = lambda body: "second"
+        assert cli(*arguments).returncode == 0
+    texts = [row["dart_exec_solve"]["rollouts"][0]["text"] for row in rows_in(out.read_text())]
+    assert (texts, draft.exists()) == (["first", "first", "second", "second"], False)
 
 
 def test_keep_correct_stops_early_and_reports_yield(tmp_path):

@@ -50,8 +50,7 @@ def finish(job: Job, pool: Pool, rows: Iterator[Row], out: OutFile, report: Repo
         for done, row in earlier:
             report(row, done, False)
     else:
-        # The mended lines take the old ones' place all at once, so a kill loses no row.
-        with out.rewriting() as write:
+        with out.mending() as write:
             for row, done, is_new in _outcomes(job, pool, ((row, done) for done, row in earlier)):
                 write(done.line)
                 report(row, done, is_new)

@@ -4,10 +4,13 @@ import fcntl
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..errors import InputError
 from ..textfiles import replacing
@@ -23,8 +26,18 @@ def check_unused(
 
 
 def check_not_input(path: Path, source: Path) -> None:
-    if path.exists() and source.exists() and path.samefile(source):
+    try:
+        is_input = os.path.samestat(
+            path.stat(), os.fstat(0) if str(source) == "-" else source.stat()
+        )
+    except OSError:
+        return
+    if is_input and path.is_file():
         raise InputError(f"{path} is the input. Write to another file.")
+
+
+def state_file(output: Path) -> Path:
+    return output.with_name(output.name + ".resume")
 
 
 def fingerprint(source: Path) -> str | None:
@@ -37,7 +50,8 @@ def fingerprint(source: Path) -> str | None:
 
 class OutFile:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path.resolve()
+        self._draft = self.path.with_name(self.path.name + ".mending")
         self._open()
 
     def _open(self) -> None:
@@ -51,6 +65,7 @@ class OutFile:
             pass  # Some network file systems have no locks.
 
     def clear(self) -> None:
+        self._draft.unlink(missing_ok=True)
         self._file.truncate(0)
 
     def close(self) -> None:
@@ -58,26 +73,48 @@ class OutFile:
             os.fsync(self._file.fileno())
 
     @contextmanager
-    def rewriting(self) -> Iterator[Callable[[bytes], object]]:
-        with replacing(self.path) as draft:
-            yield lambda line: draft.write(line + b"\n")
+    def mending(self) -> Iterator[Callable[[bytes], None]]:
+        """Write the lines anew, from the first. They go into a draft, which outlives a kill."""
+        with self._draft.open("wb") as draft:
+            yield partial(_append, draft)
+        self.adopt_draft()
+
+    def adopt_draft(self) -> None:
+        """Let the mended lines, and the old ones after them, become the file all at once."""
+        if not self._draft.exists():
+            return
+        n_mended = sum(1 for _ in _whole_lines(self._draft))
+        with self._draft.open("ab") as draft:
+            draft.writelines(line + b"\n" for line in islice(self.lines(), n_mended, None))
+            draft.flush()
+            os.fsync(draft.fileno())
+        shutil.copymode(self.path, self._draft)
+        self._draft.replace(self.path)
         self._file.close()
         self._open()
 
     def lines(self) -> Iterator[bytes]:
-        """The whole lines that are there. A line that a kill left half-written is removed."""
-        size = 0
-        with self.path.open("rb") as file:
-            for line in file:
-                if not line.endswith(b"\n"):
-                    self._file.truncate(size)
-                    return
-                size += len(line)
-                yield line[:-1]
+        return _whole_lines(self.path)
 
     def append(self, line: bytes) -> None:
-        self._file.write(line + b"\n")
-        self._file.flush()
+        _append(self._file, line)
+
+
+def _append(file: BinaryIO, line: bytes) -> None:
+    file.write(line + b"\n")
+    file.flush()
+
+
+def _whole_lines(path: Path) -> Iterator[bytes]:
+    """A line that a kill left half-written is removed."""
+    size = 0
+    with path.open("rb") as file:
+        for line in file:
+            if not line.endswith(b"\n"):
+                os.truncate(path, size)
+                return
+            size += len(line)
+            yield line[:-1]
 
 
 @contextmanager
@@ -87,19 +124,20 @@ def open_output(
     check_not_input(path, source)
     if path.suffix.lower() in (".gz", ".parquet") or (path.exists() and not path.is_file()):
         raise InputError(f"The output is a plain JSONL file, which {path} cannot be.")
-    state_path = path.with_name(path.name + ".resume")
+    state_path = state_file(path)
     state = {"format": FORMAT, "input": fingerprint(source), "settings": settings}
     with closing(OutFile(path)) as out:
         if resume and state_path.exists() and path.stat().st_size:
             _check_same(state_path, json.loads(json.dumps(state)))
+            out.adopt_draft()
         else:
             advice = "Pass --resume to finish it, or --overwrite to replace it."
             if resume:
                 advice = f"It cannot be resumed, because {state_path.name} is missing."
             check_unused(path, overwrite, advice)
             out.clear()  # First: old lines must never stand beside a new state.
-            with replacing(state_path) as state_file:
-                state_file.write(json.dumps(state, indent=1).encode())
+            with replacing(state_path) as file:
+                file.write(json.dumps(state, indent=1).encode())
         yield out
 
 
