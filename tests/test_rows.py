@@ -103,3 +103,24 @@ def test_parquets_nanoseconds_and_missing_numbers(tmp_path):
 
 def test_a_log_line_at_the_top_is_a_bad_row_not_an_array(tmp_path):
     assert [row.data for row in read(tmp_path, b'[INFO] saved\n{"a": 1}')] == [{}, {"a": 1}]
+
+
+def test_parquets_nested_values(tmp_path):
+    file, time = io.BytesIO(), pyarrow.timestamp("ns")
+    columns = {
+        "a": pyarrow.array(
+            [{"at": [1, None], "n": 2}],
+            pyarrow.struct({"at": pyarrow.list_(time), "n": pyarrow.int8()}),
+        ),
+        "b": pyarrow.array([[("k", 1)]], pyarrow.map_(pyarrow.string(), time)),
+        "c": pyarrow.array(
+            [[("k", float("nan"))]], pyarrow.map_(pyarrow.string(), pyarrow.float64())
+        ),
+    }
+    pyarrow.parquet.write_table(pyarrow.table(columns), file)
+    at = "1970-01-01 00:00:00.000000001"
+    assert json.loads(encode(read(tmp_path, file.getvalue())[0].data)) == {
+        "a": {"at": [at, None], "n": 2},
+        "b": [["k", at]],
+        "c": [["k", None]],
+    }

@@ -9,7 +9,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
@@ -146,14 +146,31 @@ def _records(batch: Any) -> Iterator[dict[str, Any]]:
     for column in batch.columns:
         try:
             columns.append(_finite(column.to_pylist()))
-        except ValueError:  # Python's times have no nanoseconds.
-            columns.append(column.cast("string").to_pylist())
+        except ValueError:
+            columns.append([_finite(_with_nanoseconds(scalar)) for scalar in column])
     return (dict(zip(batch.schema.names, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def _with_nanoseconds(scalar: Any) -> Any:
+    """Python's times have none, so these become text, however deep they lie."""
+    if not scalar.is_valid:
+        return None
+    is_map = hasattr(scalar.type, "key_type")
+    if isinstance(scalar, Mapping) and not is_map:
+        return {name: _with_nanoseconds(scalar[name]) for name in scalar}
+    if hasattr(scalar, "values"):
+        items = map(_with_nanoseconds, scalar.values)
+        return [list(item.values()) if is_map else item for item in items]
+    return (
+        scalar.cast("string").as_py()
+        if getattr(scalar.type, "unit", "") == "ns"
+        else scalar.as_py()
+    )
 
 
 def _finite(value: Any) -> Any:
     """JSON has no NaN, which is how pandas marks a missing number."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(_finite, value))
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
