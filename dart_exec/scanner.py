@@ -43,13 +43,15 @@ class Block:
     @property
     def code(self) -> str:
         """What there is to run: nothing, unless this is a closed cell."""
-        if self.kind != "cell" or not self.closed:
-            return ""
-        code = self.body.replace("\r\n", "\n")
-        # Dedenting also empties blank lines inside strings, so spare code that needs none.
-        if code.lstrip("\n")[:1].isspace():
-            code = textwrap.dedent(code)
-        return code.strip()
+        return as_code(self.body) if self.kind == "cell" and self.closed else ""
+
+
+def as_code(body: str) -> str:
+    code = body.replace("\r\n", "\n")
+    # Dedenting also empties blank lines inside strings, so spare code that needs none.
+    if code.lstrip("\n")[:1].isspace():
+        code = textwrap.dedent(code)
+    return code.strip()
 
 
 @dataclass(frozen=True, slots=True)

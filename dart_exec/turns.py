@@ -1,18 +1,24 @@
 """Pairs the cells of a finished transcript with their outputs. It may span several messages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from .scanner import Block, Markers, scan
 from .transcript import check_transcript, is_begun_output
 
+Author = Literal["model", "tool", "function", "other"]
+
 
 class Part(NamedTuple):
-    """A text, or one message of a chat. Only a model's cells count; a tool's text is an output."""
+    """A text, or one message of a chat. Only a model's cells count; a tool's text is an output.
+
+    A function's text answers an entry of `tool_calls`, and so no cell.
+    """
 
     text: str
-    author: Literal["model", "tool", "other"] = "model"
+    author: Author = "model"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,16 +53,16 @@ def read_turns(markers: Markers, parts: Sequence[Part]) -> list[Turn]:
 
     for index, (text, author) in enumerate(parts):
         check_transcript(text)
-        blocks = scan(markers, text)
+        blocks = [] if author == "function" else scan(markers, text)
         has_output = any(block.kind == "output" for block in blocks)
         if is_bare := author == "tool" and not has_output:
             blocks = [Block("output", text, 0, len(text), closed=True)]
         elif not has_output and text.strip():  # The talk has moved on.
             pair()
-        for block in blocks:
+        for block, following in zip_longest(blocks, blocks[1:]):
             if block.kind == "output":
                 replies.append((block, index, is_bare))
-                if author == "model":
+                if author == "model" and not _adjoins(text, block, following):
                     pair()
                 continue
             is_cell = author == "model" and bool(block.code)
@@ -67,3 +73,20 @@ def read_turns(markers: Markers, parts: Sequence[Part]) -> list[Turn]:
                 n_waiting += 1
     pair()
     return turns
+
+
+def _adjoins(text: str, output: Block, following: Block | None) -> bool:
+    if not following or following.kind != "output" or is_begun_output(following):
+        return False
+    return not text[output.end : following.start].strip()
+
+
+def stray_outputs(markers: Markers, parts: Sequence[Part]) -> Iterator[tuple[int, Block]]:
+    """The model's output blocks that belong to no cell, each with the number of cells before it."""
+    paired = {(turn.output_part, turn.output) for turn in read_turns(markers, parts)}
+    n_cells = 0
+    for index, (text, author) in enumerate(parts):
+        for block in scan(markers, text) if author == "model" else []:
+            n_cells += bool(block.code)
+            if block.kind == "output" and block.body.strip() and (index, block) not in paired:
+                yield n_cells, block

@@ -142,3 +142,33 @@ def test_which_cell_a_tool_message_answers(tmp_path, between, replies, expected)
     file = write_rows(tmp_path / "in.jsonl", [{"messages": messages}])
     [row] = rows_in(cli("run", file, "--replace").stdout)
     assert [message["content"] for message in row["messages"]] == expected
+
+
+def test_a_reply_to_a_function_is_no_output_and_one_in_pieces_is_one(tmp_path):
+    def chat(first, *pieces):
+        return [
+            {"role": "assistant", "content": cell("1") + first},
+            {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "look"}}]},
+            {"role": "tool", "content": "Paris"},
+            {"role": "assistant", "content": cell("print(1); 2")},
+            {"role": "tool", "content": [{"type": "text", "text": text} for text in pieces]},
+        ]
+
+    file = write_rows(tmp_path / "in.jsonl", [{"m": chat("", "1", last)} for last in "23"])
+    assert [row["m"] for row in rows_in(cli("run", file, "--replace").stdout)] == [
+        chat(output("1"), "1", "2"),
+        chat(output("1"), "1\n2", ""),
+    ]
+
+
+def test_an_input_on_standard_input_is_not_overwritten(tmp_path):
+    file = write_rows(tmp_path / "in.jsonl", numbered(1))
+    with file.open() as stdin:
+        assert b"is the input" in cli("run", "-", "-o", file, "--overwrite", stdin=stdin).stderr
+    assert rows_in(file.read_text()) == numbered(1)
+
+
+def test_a_column_that_holds_no_cells_is_named(tmp_path):
+    file = write_rows(tmp_path / "in.jsonl", [{"question": "Q", "samples": [cell("1")]}])
+    assert b"no cell in 'question'" in cli("run", file).stderr
+    assert cli("run", file, "--field", "samples").returncode == 2

@@ -33,6 +33,26 @@ def verdicts():
         ("[1.5, True]", "[np.float64(1.5), np.True_]", FORM),
         ("list(range(40))", str(list(range(40))), FORM),
         ("print({'a', 'b', 'c', 'd'})", "{'d', 'b', 'a', 'c'}", FORM),
+        (
+            "print('In: [{b, a, frozenset({c, d})}]')",
+            "In: [{frozenset({d, c}), a, b}]",
+            FORM,
+        ),
+        ("print('{sqrt(2), -f(1, 2)}')", "{-f(1, 2), sqrt(2)}", FORM),
+        ("print('{sqrt(2), -f(1, 2)}')", "{sqrt(2), -f(2, 1)}", DIFFERENT),
+        ("print('{1: 2, 3: 4}')", "{3: 4, 1: 2}", DIFFERENT),
+        ("sorted(set('ab'))", "['b', 'a']", "not_checked"),
+        ("sorted('ab')", "['b', 'a']", DIFFERENT),
+        ("sorted(set([1, 2]))", "[2, 1]", DIFFERENT),
+        ("1", "1\n/x.py:3: IntegrationWarning: slow\n  Split it up.\n  quad(f)", FORM),
+        ("print('  a')", "/x.py:3: UserWarning: old\n  f()\n  a", FORM),
+        ("print('Searching...'); 117", "Searching...\n17", DIFFERENT),
+        ("print('Searching...'); 17", "Searching...", DIFFERENT),
+        ("print('51...end')", "5...end", DIFFERENT),
+        ("print('Go...'); 123456", "Go...\n12...56", FORM),
+        ("import logging; logging.error(1); 1 / 0", "ERROR:root:1\nZeroDivisionError: x", FORM),
+        ("print(1); 1 / 0", "ZeroDivisionError: x\n1", FORM),
+        ("1 / 0", "ZeroDivisionError: division by zero\n\nResult: 42", DIFFERENT),
         ("object()", "<object at 0x7f0000000000>", FORM),
         ("1", "/x.py:3: RuntimeWarning: careful\n  f()\n1", FORM),
         ("'abcdefgh'", "'ab...gh'", FORM),
@@ -70,6 +90,30 @@ def test_doubt_passes_to_later_cells_and_the_cap_does_not_apply(verdicts):
     assert verdicts(text) == [DIFFERENT, "not_checked", SAME]
 
 
+def test_outputs_in_a_row_answer_as_many_cells_and_one_too_many_is_counted(verdicts):
+    assert verdicts(cell("1") + cell("2") + output("1") + "\n" + output("2")) == [SAME, SAME]
+    assert verdicts(cell("1") + cell("2") + output("2") + "So\n" + output("9")) == [
+        SAME,
+        "not_checked",
+    ]
+
+
+def test_resuming_replaces_only_a_report_of_an_earlier_run(tmp_path):
+    file = write_rows(tmp_path / "in.jsonl", [{"text": cell("1") + output("1")}])
+    (tmp_path / "mine").write_text("precious")
+
+    def code(out, page):
+        return cli("verify", file, "-o", out, "--html", page, "--resume", cwd=tmp_path).returncode
+
+    assert [code("out", "page"), code("out", "mine"), code("new", "page")] == [0, 2, 2]
+    assert (tmp_path / "mine").read_text() == "precious"
+
+
+def test_an_indented_cell_leaves_a_notebook_as_code():
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("  a = 1\n  a")])
+    assert to_transcript(CodeExecCfg(), notebook) == cell("a = 1\na")
+
+
 def test_the_command_its_files_and_its_exit_codes(tmp_path):
     trap = "</pre><script>alert(1)</script>\x1b[2J"
     rows = [{"id": trap, "text": cell(f"1  # {trap}") + output(said)} for said in ("1", trap)]
@@ -93,6 +137,7 @@ def test_the_command_its_files_and_its_exit_codes(tmp_path):
         "Intro\n" + cell("a = 1") + output("") + "\n" + cell("a") + "Then\n" + output("1") + "End",
         "So: ```py\r\n1\r\n```\r\n```output\r\n1```",
         "````python\n'''\n```\n'''\n````\n```python\nunclosed",
+        cell("0") + output("0") + cell("1") + cell("2") + output("1") + output("2") + cell("3"),
         "",
     ],
 )

@@ -19,7 +19,7 @@ from typer import Option
 from ..config import CodeExecCfg
 from ..datasets import batch
 from ..datasets.cluster import ray_pool
-from ..datasets.fields import SAMPLE_ROWS, find_field
+from ..datasets.fields import SAMPLE_ROWS, find_field, texts_in
 from ..datasets.jobs import Done, Job, Record, local_pool
 from ..datasets.outfile import open_output
 from ..datasets.rows import Row, read_rows
@@ -68,7 +68,13 @@ def transcript_field(cfg: CodeExecCfg, sample: list[Row], given: str | None) -> 
     def has_cell(name: str, parts: list[Part]) -> bool:
         return bool(read_turns(cfg.markers, [Part(p.text[:100_000], p.author) for p in parts]))
 
-    return find_field(sample, given, "the transcript", has_cell)
+    field = find_field(sample, given, "the transcript", has_cell)
+    if not any(has_cell(field, parts) for parts in texts_in(sample, field)):
+        say(
+            f"warning: the first rows have no cell in {field!r}. One opens with"
+            f" {cfg.input_begin!r}, in a column of text or of chat messages."
+        )
+    return field
 
 
 def listing(counts: Counter[str], names: Iterable[str], prefix: str = "") -> str:
@@ -140,6 +146,8 @@ class FileWork:
                 batch.finish(job, pool, rows, out, report)
             else:
                 batch.stream(job, pool, rows, _print if prints else lambda line: None, report)
+        if counts["rows"] and counts["bad_rows"] == counts["rows"]:
+            raise InputError("Every row is bad.")
         return counts
 
 

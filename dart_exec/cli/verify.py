@@ -9,8 +9,8 @@ from typer import Argument, Exit, Option
 from ..config import CodeExecCfg
 from ..datasets.jobs import Record
 from ..datasets.notebooks import read_notebook
-from ..datasets.outfile import check_not_input, check_unused
-from ..datasets.report import Findings, difference
+from ..datasets.outfile import check_not_input, check_unused, state_file
+from ..datasets.report import Findings, difference, is_report
 from ..datasets.rows import Row, holds_rows
 from ..datasets.verify import Verdict, Verify, VerifyNotebook
 from ..errors import InputError
@@ -63,13 +63,16 @@ def verify(
         with replacing(html) as page:
             page.write(findings.html(file.name, counts).encode(errors="backslashreplace"))
     if not counts[Verdict.SAME] + counts[Verdict.FORM] + n_different:
-        raise InputError("No output could be checked. Is --config the transcripts' dialect?")
+        found = any(counts[verdict] for verdict in Verdict)
+        hint = "-o and --html say why." if found else "Is --config the transcripts' dialect?"
+        raise InputError(f"No output could be checked. {hint}")
     raise Exit(1 if n_different else 0)
 
 
 def _check_report(html: Path, work: files.FileWork) -> None:
     check_not_input(html, work.source)
-    check_unused(html, work.overwrite or work.resume)
+    goes_on = work.resume and work.output is not None and state_file(work.output).exists()
+    check_unused(html, work.overwrite or (goes_on and is_report(html)))
     if not html.parent.is_dir() or (work.output and html.resolve() == work.output.resolve()):
         raise InputError(f"--html needs a file of its own in a folder that exists, not {html}.")
 

@@ -2,15 +2,15 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 from ..errors import InputError, suggestion
-from ..turns import Part
+from ..turns import Author, Part
 from .rows import Row
 
 SAMPLE_ROWS = 200
 
-_AUTHORS: dict[str, Literal["model", "tool"]] = {
+_AUTHORS: dict[str, Author] = {
     **dict.fromkeys(("assistant", "gpt", "model"), "model"),
     **dict.fromkeys(("tool", "ipython", "execution", "observation"), "tool"),
 }
@@ -20,17 +20,33 @@ class BadRow(InputError):
     """One row cannot be used. The others can."""
 
 
-def _slots(messages: list[Any]) -> Iterator[tuple[dict[str, Any], str, str]]:
-    """Where each text of a chat is kept, as a dict and a key, and who wrote it."""
+class _Slot(NamedTuple):
+    """Where one text of a chat is kept. A tool's reply is one text, in however many pieces."""
+
+    holders: list[dict[str, Any]]
+    key: str
+    author: Author
+
+    @property
+    def text(self) -> str:
+        return "\n".join(holder[self.key] for holder in self.holders)
+
+
+def _slots(messages: list[Any]) -> Iterator[_Slot]:
+    has_called = False
     for message in messages:
-        role = str(message.get("role") or message.get("from"))
+        author = _AUTHORS.get(str(message.get("role") or message.get("from")), "other")
+        if author != "tool":
+            has_called = bool(message.get("tool_calls"))
+        elif has_called:
+            author = "function"
         key = "content" if "content" in message else "value"
         if isinstance(content := message.get(key), str):
-            yield message, key, role
+            yield _Slot([message], key, author)
         elif isinstance(content, list):
-            for piece in content:
-                if isinstance(piece, dict) and isinstance(piece.get("text"), str):
-                    yield piece, "text", role
+            pieces = [p for p in content if isinstance(p, dict) and isinstance(p.get("text"), str)]
+            groups = [pieces] if pieces and author == "tool" else [[piece] for piece in pieces]
+            yield from (_Slot(group, "text", author) for group in groups)
 
 
 def _is_text(value: object) -> bool:
@@ -48,7 +64,11 @@ def parts_of(row: Row, field: str) -> list[Part]:
         )
     if not isinstance(value, list):
         return [Part(str(value))]
-    return [Part(holder[key], _AUTHORS.get(role, "other")) for holder, key, role in _slots(value)]
+    return [Part(slot.text, slot.author) for slot in _slots(value)]
+
+
+def texts_in(sample: Sequence[Row], field: str) -> Iterator[list[Part]]:
+    return (parts_of(row, field) for row in sample if _is_text(row.data.get(field)))
 
 
 def with_texts(value: Any, texts: list[str]) -> Any:
@@ -56,8 +76,10 @@ def with_texts(value: Any, texts: list[str]) -> Any:
     if isinstance(value, str):
         return texts[0]
     value = copy.deepcopy(value)
-    for (holder, key, _), text in zip(_slots(value), texts, strict=True):
-        holder[key] = text
+    for slot, text in zip(_slots(value), texts, strict=True):
+        if text != slot.text:
+            for holder in slot.holders:
+                holder[slot.key], text = text, ""
     return value
 
 

@@ -1,12 +1,15 @@
 """Transcripts as notebooks, and back."""
 
 import importlib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from ..config import CodeExecCfg
 from ..errors import InputError
 from ..outputs import COLOURS, escape, output_block
-from ..scanner import is_fence, scan
+from ..scanner import as_code, is_fence, scan
 from ..turns import Part, Turn, read_turns
 
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -50,7 +53,7 @@ def printed_by(cell: Any) -> str | None:
 def to_notebook(cfg: CodeExecCfg, text: str) -> str:
     nbformat = _nbformat()
     cells, position = [], 0
-    for number, turn in enumerate(read_turns(cfg.markers, [Part(text)]), 1):
+    for number, turn in enumerate(_in_place(read_turns(cfg.markers, [Part(text)])), 1):
         if (prose := text[position : turn.cell.start]).strip():
             cells.append(nbformat.v4.new_markdown_cell(prose))
             position = turn.cell.start
@@ -75,6 +78,15 @@ def to_notebook(cfg: CodeExecCfg, text: str) -> str:
     return str(nbformat.writes(notebook)) + "\n"
 
 
+def _in_place(turns: list[Turn]) -> Iterator[Turn]:
+    """Outputs that stand together after several cells stay prose, or there would be no way back."""
+    reach = 0
+    for turn, following in zip_longest(turns, turns[1:]):
+        if turn.output and following and following.cell.start < turn.output.start:
+            reach = turn.output.start
+        yield replace(turn, output=None) if turn.cell.start < reach else turn
+
+
 def _aside(nbformat: Any, text: str) -> Any:
     return nbformat.v4.new_markdown_cell(text, metadata={"dart_exec": {"aside": True}})
 
@@ -84,7 +96,7 @@ def to_transcript(cfg: CodeExecCfg, notebook: Any) -> str:
     for cell in notebook.cells:
         ours = cell.metadata.get("dart_exec", {})
         if cell.cell_type == "code":
-            content = cell.source.strip(), printed_by(cell)
+            content = as_code(cell.source), printed_by(cell)
             turns = read_turns(cfg.markers, [Part(ours.get("text", ""))])
             if is_verbatim := [_content(turn) for turn in turns] == [content]:
                 text += ours["text"]

@@ -3,6 +3,7 @@
 import difflib
 from collections import Counter
 from html import escape
+from pathlib import Path
 
 from .jobs import Record
 from .verify import Verdict
@@ -11,6 +12,10 @@ MOST_SHOWN = 500
 """Of each verdict, so that memory stays flat and the page opens."""
 
 _DIFF_LINES = 12
+_OPENING = (
+    '<!doctype html><html lang="en"><meta charset="utf-8">'
+    '<meta name="generator" content="dart-exec">'
+)
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 70rem; margin: auto; padding: 1rem }
 td { padding: .2rem 1.5rem .2rem 0 } td + td { text-align: right }
@@ -22,6 +27,13 @@ pre { margin: 0; padding: .5rem; background: #8881; max-height: 20rem; overflow:
 .recorded { border-left: 3px solid #cf222e } .actual { border-left: 3px solid #2da44e }
 summary { font-size: 1.2em; margin: 1rem 0 .5rem; cursor: pointer }
 """
+
+
+def is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_OPENING)) == _OPENING.encode()
 
 
 def label(verdict: str) -> str:
@@ -51,7 +63,7 @@ class Findings:
         table = "".join(f"<tr><td>{label(v)}<td>{counts[v]:,}" for v in [*verdicts, "bad_rows"])
         sections = "".join(self._section(verdict, counts[verdict]) for verdict in verdicts)
         return (
-            '<!doctype html><html lang="en"><meta charset="utf-8">'
+            f"{_OPENING}"
             '<meta name="viewport" content="width=device-width">'
             '<meta http-equiv="Content-Security-Policy" content="default-src \'none\';'
             f" style-src 'unsafe-inline'\"><title>{escape(title)}</title><style>{_STYLE}</style>"

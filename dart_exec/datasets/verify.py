@@ -11,7 +11,7 @@ from ..config import as_config
 from ..executor import Executor
 from ..outputs import escape, output_text
 from ..result import CellResult, Status
-from ..turns import read_turns
+from ..turns import read_turns, stray_outputs
 from . import compare
 from .fields import parts_of
 from .jobs import Done, Job, Record
@@ -22,6 +22,7 @@ _KEPT_CHARS = 4000
 _NOT_THE_CODES_FAULT = ("ModuleNotFoundError", "PermissionError")
 _RECORDED_TIMEOUT = re.compile(r"\b(timed out|timeout ?error|KeyboardInterrupt)\b", re.IGNORECASE)
 _CHANCE = re.compile(r"rand|choice|shuffle|sample|rvs", re.IGNORECASE)
+_SETS = re.compile(r"set\(|free_symbols|\.atoms\(|\{[^:{}]{1,200}(?:,| for )[^:{}]{1,999}\}")
 _MORE_SEEDS = 8  # A coin that is tossed once agrees with itself this often one time in 256.
 
 
@@ -33,6 +34,10 @@ class Verdict(StrEnum):
     NOT_CHECKED = "not_checked"
     NOT_REPEATABLE = "not_repeatable"
     DIFFERENT = "different"
+
+
+Verdicts = dict[int, tuple[Verdict, str]]
+"""By a cell's index, with the reason."""
 
 
 class Claim(NamedTuple):
@@ -60,12 +65,26 @@ class Verify(Job):
             for turn in read_turns(self.cfg.markers, parts_of(row, self.field))
         ]
 
+    def strays(self, row: Row) -> list[Record]:
+        """The model's output blocks that answer no cell."""
+        entry = {"verdict": Verdict.NOT_CHECKED, "reason": "no cell of its own comes before it"}
+        return [
+            {
+                "cell": n_cells,
+                **entry,
+                "code": "",
+                "recorded": _excerpt(block.body.strip(), 0),
+                "actual": "",
+            }
+            for n_cells, block in stray_outputs(self.cfg.markers, parts_of(row, self.field))
+        ]
+
     def work(self, executor: Executor, row: Row, earlier: Record | None) -> Done:
         claims = self.claims(row)
         while claims and claims[-1].recorded is None and not claims[-1].must_pass:
             claims.pop()
         results = self._run(executor, claims, 0)
-        verdicts: dict[int, tuple[Verdict, str]] = {}
+        verdicts: Verdicts = {}
         doubt = ""
         for index, (claim, result) in enumerate(zip(claims, results, strict=True)):
             obstacle = _obstacle(result)
@@ -75,10 +94,10 @@ class Verify(Job):
             if excused and (obstacle or index in verdicts) and self.cfg.state == "kept":
                 doubt = doubt or f"cell {index + 1} was not checked, and this one may depend on it"
         self._try_other_seeds(executor, claims, results, verdicts)
+        self._excuse_set_orders(claims, results, verdicts)
         outputs = [self._entry(n, claims[n], results[n], *verdicts[n]) for n in verdicts]
-        worst = max(
-            (v for v, _ in verdicts.values()), key=list(Verdict).index, default="no_outputs"
-        )
+        outputs += self.strays(row)
+        worst = max((e["verdict"] for e in outputs), key=list(Verdict).index, default="no_outputs")
         return self.done(row, {"verdict": worst, "outputs": outputs})
 
     def _run(self, executor: Executor, claims: list[Claim], attempt: int) -> list[CellResult]:
@@ -104,14 +123,15 @@ class Verify(Job):
         shown = output_text(self.cfg, result)
         if recorded in (shown.strip(), escape(self.cfg.markers, shown).strip()):
             return Verdict.SAME
-        recorded, real = compare.tidy(recorded), compare.tidy(output_text(self._uncut, result))
+        real = compare.tidy(output_text(self._uncut, result))
         is_silent = result.status is Status.OK and not (result.stdout + result.stderr).strip()
-        is_form = (
-            compare.same_values(recorded, real)
-            or (is_silent and not recorded)
-            or (not is_whole and real.startswith(recorded))
-            or compare.is_truncation(self.cfg, recorded, real)
-            or compare.same_exception(self.cfg, recorded, result)
+        is_form = any(
+            compare.same_values(reading, real)
+            or (is_silent and not reading)
+            or (not is_whole and real.startswith(reading))
+            or compare.is_truncation(self.cfg, reading, real)
+            or compare.same_exception(self.cfg, reading, result)
+            for reading in compare.readings(recorded)
         )
         return Verdict.FORM if is_form else Verdict.DIFFERENT
 
@@ -120,7 +140,7 @@ class Verify(Job):
         executor: Executor,
         claims: list[Claim],
         results: list[CellResult],
-        verdicts: dict[int, tuple[Verdict, str]],
+        verdicts: Verdicts,
     ) -> None:
         uses_chance = any(_CHANCE.search(claim.code) for claim in claims)
         for attempt in range(1, 1 + (_MORE_SEEDS if uses_chance else 1)):
@@ -135,6 +155,18 @@ class Verify(Job):
                 )
                 if not compare.same_values(one, other):
                     verdicts[n] = Verdict.NOT_REPEATABLE, "it changes from run to run"
+
+    def _excuse_set_orders(
+        self, claims: list[Claim], results: list[CellResult], verdicts: Verdicts
+    ) -> None:
+        """Another seed cannot show these: the hash seed is the same in every session."""
+        uses_sets = False
+        for n, (claim, result) in enumerate(zip(claims, results, strict=True)):
+            uses_sets = uses_sets or bool(_SETS.search(claim.code))
+            if uses_sets and verdicts.get(n) == (Verdict.DIFFERENT, ""):
+                real = output_text(self._uncut, result)
+                if compare.only_words_moved(compare.tidy(claim.recorded or ""), compare.tidy(real)):
+                    verdicts[n] = Verdict.NOT_CHECKED, "only its order differs, as a set's may"
 
     def _entry(
         self, index: int, claim: Claim, result: CellResult, verdict: Verdict, why: str
@@ -163,6 +195,9 @@ class VerifyNotebook(Verify):
             for cell in cells
             if cell["source"].strip()
         ]
+
+    def strays(self, row: Row) -> list[Record]:
+        return []
 
     def done(self, row: Row, record: Record) -> Done:
         return super().done(Row(row.index, row.place, {}), record)
