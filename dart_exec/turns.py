@@ -81,9 +81,11 @@ def _adjoins(text: str, output: Block, following: Block | None) -> bool:
     return not text[output.end : following.start].strip()
 
 
-def stray_outputs(markers: Markers, parts: Sequence[Part]) -> Iterator[tuple[int, Block]]:
-    """The model's output blocks that belong to no cell, each with the number of cells before it."""
-    paired = {(turn.output_part, turn.output) for turn in read_turns(markers, parts)}
+def stray_outputs(
+    markers: Markers, parts: Sequence[Part], turns: Sequence[Turn]
+) -> Iterator[tuple[int, Block]]:
+    """The model's output blocks that are in no turn, each with the number of cells before it."""
+    paired = {(turn.output_part, turn.output) for turn in turns}
     n_cells = 0
     for index, (text, author) in enumerate(parts):
         for block in scan(markers, text) if author == "model" else []:

@@ -57,30 +57,20 @@ class Verify(Job):
         self._uncut = as_config(self.cfg)
         self._uncut.trunc_len = None
 
-    def claims(self, row: Row) -> list[Claim]:
-        return [
+    def read(self, row: Row) -> tuple[list[Claim], list[Record]]:
+        """Its claims, and an entry for each output block of the model's that answers no cell."""
+        markers, parts = self.cfg.markers, parts_of(row, self.field)
+        turns = read_turns(markers, parts)
+        claims = [
             Claim(turn.cell.code, turn.output.body, turn.output.closed)
             if turn.output and turn.is_answered
             else Claim(turn.cell.code, None)
-            for turn in read_turns(self.cfg.markers, parts_of(row, self.field))
+            for turn in turns
         ]
-
-    def strays(self, row: Row) -> list[Record]:
-        """The model's output blocks that answer no cell."""
-        entry = {"verdict": Verdict.NOT_CHECKED, "reason": "no cell of its own comes before it"}
-        return [
-            {
-                "cell": n_cells,
-                **entry,
-                "code": "",
-                "recorded": _excerpt(block.body.strip(), 0),
-                "actual": "",
-            }
-            for n_cells, block in stray_outputs(self.cfg.markers, parts_of(row, self.field))
-        ]
+        return claims, [_stray(n, block.body) for n, block in stray_outputs(markers, parts, turns)]
 
     def work(self, executor: Executor, row: Row, earlier: Record | None) -> Done:
-        claims = self.claims(row)
+        claims, strays = self.read(row)
         while claims and claims[-1].recorded is None and not claims[-1].must_pass:
             claims.pop()
         results = self._run(executor, claims, 0)
@@ -96,7 +86,7 @@ class Verify(Job):
         self._try_other_seeds(executor, claims, results, verdicts)
         self._excuse_set_orders(claims, results, verdicts)
         outputs = [self._entry(n, claims[n], results[n], *verdicts[n]) for n in verdicts]
-        outputs += self.strays(row)
+        outputs += strays
         worst = max((e["verdict"] for e in outputs), key=list(Verdict).index, default="no_outputs")
         return self.done(row, {"verdict": worst, "outputs": outputs})
 
@@ -188,19 +178,28 @@ class Verify(Job):
 class VerifyNotebook(Verify):
     """Its one row is a notebook."""
 
-    def claims(self, row: Row) -> list[Claim]:
+    def read(self, row: Row) -> tuple[list[Claim], list[Record]]:
         cells = [cell for cell in row.data["cells"] if cell["cell_type"] == "code"]
-        return [
+        claims = [
             Claim(cell["source"], printed_by(cell), must_pass=True)
             for cell in cells
             if cell["source"].strip()
         ]
-
-    def strays(self, row: Row) -> list[Record]:
-        return []
+        return claims, []
 
     def done(self, row: Row, record: Record) -> Done:
         return super().done(Row(row.index, row.place, {}), record)
+
+
+def _stray(n_cells: int, recorded: str) -> Record:
+    return {
+        "cell": n_cells,
+        "verdict": Verdict.NOT_CHECKED,
+        "reason": "no cell of its own comes before it",
+        "code": "",
+        "recorded": _excerpt(recorded.strip(), 0),
+        "actual": "",
+    }
 
 
 def _obstacle(result: CellResult) -> str:
