@@ -73,9 +73,8 @@ class ForkKernel:
 
     def _start(self, first: Cell, ticket: Ticket) -> GuestProcess:
         cfg = self._context.cfg
-        code = cfg.preamble + "\n" + first.code
-        self._depth = depth_needed(code)
-        libraries = self._forecast.choose(code, seeded=self._context.seed is not None)
+        self._depth = depth_needed(cfg.preamble + "\n" + first.code)
+        libraries = self._forecast.choose(self._depth, seeded=self._context.seed is not None)
         guest = GuestProcess.start(self._templates, self._context, ticket, libraries)
         try:
             if cfg.preamble:

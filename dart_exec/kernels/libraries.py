@@ -31,14 +31,14 @@ class Forecast:
         self.live: WeakSet[object] = WeakSet()
         """The kernels that have started, and may yet be given more cells."""
 
-    def choose(self, code: str, *, seeded: bool) -> tuple[str, ...]:
+    def choose(self, depth: int, *, seeded: bool) -> tuple[str, ...]:
         self._sessions += 1
         if seeded:  # What it prints must not depend on what other sessions have done.
             expected = 1
         else:
             lingering = [n for n, until in enumerate(self._until, 1) if until >= self._sessions]
             expected = max(lingering, default=int(len(self.live) >= _CROWD))
-        return LIBRARIES[: max(depth_needed(code), expected)]
+        return LIBRARIES[: max(depth, expected)]
 
     def needed_late(self, depth: int) -> None:
         self._until[depth - 1] = self._sessions + _LINGER
