@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 
 from .config import CodeExecCfg, ConfigLike, as_config
-from .executor import Executor, check_cells
+from .executor import Executor, run_all
 
 __all__ = ["CodeExecCfg", "exec_cells"]
 
@@ -38,5 +38,5 @@ def shared_executor(cfg: ConfigLike | None) -> Executor:
 def exec_cells(cells: Iterable[str], cfg: ConfigLike | None = None) -> tuple[str, str]:
     """Run `cells` in a new session. Returns the last one's stdout and stderr, stripped."""
     with shared_executor(cfg).session() as session:
-        results = [session.run(code) for code in check_cells(cells)]
+        results = run_all(session, cells)
     return (results[-1].stdout.strip(), results[-1].stderr.strip()) if results else ("", "")

@@ -58,10 +58,6 @@ class Executor:
         self, cell_lists: Iterable[Iterable[str]], seed: int | None = None
     ) -> Iterator[list[CellResult]]:
         """Run each list of cells in a session of its own: lazily, in parallel, and in order."""
-
-        def run_all(session: Session, cells: Iterable[str]) -> list[CellResult]:
-            return [session.run(code) for code in check_cells(cells)]
-
         return map_sessions(self, run_all, cell_lists, lambda cells: seed)
 
     def close(self) -> None:
@@ -91,10 +87,10 @@ class Executor:
             return self._runtime
 
 
-def check_cells(cells: Iterable[str]) -> Iterable[str]:
+def run_all(session: Session, cells: Iterable[str]) -> list[CellResult]:
     if isinstance(cells, str):
         raise TypeError("Expected a list of cells, not a single str. Put it in a list.")
-    return cells
+    return [session.run(code) for code in cells]
 
 
 def map_sessions(

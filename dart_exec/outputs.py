@@ -17,16 +17,21 @@ def output_text(cfg: CodeExecCfg, result: CellResult) -> str:
     """The result as the dialect words it, truncated but not yet escaped."""
     if result.status is Status.TIMEOUT and cfg.timeout_output is not None:
         return cfg.timeout_output.replace("{timeout}", f"{cfg.timeout:g}")
-    stderr = result.stderr.rstrip().removesuffix(result.notice)
+    stderr = own_stderr(result)
     if result.status is Status.OK:
         prefix, parts = "", [result.stdout, stderr]
     else:
         prefix, parts = cfg.error_prefix, _failure_parts(cfg, result, stderr)
-    text = _truncate(cfg, prefix + _lines(*parts))
+    text = _truncate(cfg, prefix + joined(*parts))
     # The notice comes after the cut: a long listing must not hide that variables were lost.
     if result.notice:
-        return text + result.notice if text == prefix else _lines(text, result.notice)
+        return text + result.notice if text == prefix else joined(text, result.notice)
     return text or cfg.empty_output or ""
+
+
+def own_stderr(result: CellResult) -> str:
+    """Without our notice, which speaks of cells and variables."""
+    return result.stderr.removesuffix(result.notice + "\n") if result.notice else result.stderr
 
 
 def _failure_parts(cfg: CodeExecCfg, result: CellResult, stderr: str) -> list[str]:
@@ -37,7 +42,8 @@ def _failure_parts(cfg: CodeExecCfg, result: CellResult, stderr: str) -> list[st
     return result.error.strip().splitlines()[-1:]
 
 
-def _lines(*parts: str) -> str:
+def joined(*parts: str) -> str:
+    """Those that are not blank, stripped, each starting a line."""
     return "\n".join(stripped for part in parts if (stripped := part.strip()))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..config import CodeExecCfg
 from ..errors import InputError
-from ..outputs import COLOURS, escape, output_block
+from ..outputs import COLOURS, escape, joined, output_block
 from ..scanner import as_code, is_fence, scan
 from ..turns import Part, Turn, read_turns
 
@@ -47,7 +47,7 @@ def printed_by(cell: Any) -> str | None:
             stderr += output["text"]
         else:
             stdout += output["text"]
-    return "\n".join(filter(None, [stdout.strip(), stderr.strip()]))
+    return joined(stdout, stderr)
 
 
 def to_notebook(cfg: CodeExecCfg, text: str) -> str:

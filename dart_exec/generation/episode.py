@@ -19,11 +19,11 @@ from .turn import TextTurn, TokenTurn, estimate_tokens
 
 @dataclass(frozen=True, slots=True)
 class Sampling:
-    max_tokens: int = 2048
-    temperature: float = 1.0
-    top_p: float = 1.0
-    stop: tuple[str, ...] = ()
-    use_code: bool = True
+    max_tokens: int
+    temperature: float
+    top_p: float
+    stop: tuple[str, ...]
+    use_code: bool
 
     def __post_init__(self) -> None:
         if (

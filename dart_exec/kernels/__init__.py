@@ -8,13 +8,13 @@ import tempfile
 from ..config import CodeExecCfg
 from ..errors import ConfigError
 from . import environment, sandbox
-from .base import Context, Kernel
+from .base import KERNEL_SETTINGS, Context, Kernel
 from .fork import ForkKernel
 from .kernelspecs import find_kernelspec
 from .libraries import Forecast
 from .templates import Templates
 
-_GUEST_SETTINGS = ("echo", "output_code_prefix", "max_image_bytes", "max_processes", "max_file_mb")
+_GUEST_SETTINGS = (*KERNEL_SETTINGS, "max_file_mb")
 _LONGEST_SOCKET_DIR = 60  # The whole path of a socket must fit in about 100 bytes.
 
 

@@ -13,6 +13,9 @@ from ..result import CellResult, Recovery, Status
 START_SECONDS = 120
 """For a template, a kernel or a preamble. Cold imports from a network drive are that slow."""
 
+KERNEL_SETTINGS = ("echo", "output_code_prefix", "max_image_bytes", "max_processes")
+"""What our kernels read of the config, in their own process."""
+
 
 @dataclass(frozen=True, slots=True)
 class Cell:

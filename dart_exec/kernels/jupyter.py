@@ -16,6 +16,7 @@ from ..guest.wire import Message
 from ..result import CellResult, Recovery, Status
 from . import seccomp
 from .base import (
+    KERNEL_SETTINGS,
     START_SECONDS,
     Cell,
     Context,
@@ -137,8 +138,7 @@ class JupyterKernel:
             unset = [] if argv[0] == sys.executable else ["PYTHONPATH"]
             return {"argv": argv, "env": spec.env, "unset": unset}
         settings = self._templates.settings
-        shared = ("echo", "output_code_prefix", "max_image_bytes", "max_processes")
-        options = {name: settings[name] for name in shared}
+        options = {name: settings[name] for name in KERNEL_SETTINGS}
         options |= {"seed": self._seed, "late_filter": ""}
         if self._context.cfg.allow_network and settings["sandbox"] and seccomp.is_available():
             options["late_filter"] = seccomp.no_unix_sockets().hex()

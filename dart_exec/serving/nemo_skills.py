@@ -4,10 +4,11 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from ..outputs import own_stderr
 from ..result import CellResult, Recovery, Status
 from .intake import Answer, Seconds
 from .live_sessions import LiveSessions
-from .service import Refusal, Service, own_stderr, script_stderr
+from .service import Refusal, Service, script_stderr
 
 _LONGEST_NAME = 200
 

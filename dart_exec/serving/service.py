@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from ..config import CodeExecCfg
 from ..executor import Executor
+from ..outputs import own_stderr
 from ..result import CellResult, Status
 from ..runtime import worker_count
 from ..session import Session
@@ -98,11 +99,6 @@ class Service:
         self.metrics.ran.observe(result.seconds)
         self.metrics.results.labels(result.status).inc()
         return result
-
-
-def own_stderr(result: CellResult) -> str:
-    """Without our notice, which speaks of cells and variables."""
-    return result.stderr.removesuffix(result.notice + "\n") if result.notice else result.stderr
 
 
 def script_stderr(result: CellResult) -> str:
