@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 SPIN = "while True: pass"
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
