@@ -48,7 +48,7 @@ def _import_sympy():
 
 
 def _warm_like_our_template():
-    from dart_exec.guest import warmup
+    from dart_exec.guest.python import warmup
 
     _import_sympy()
     warmup.main("sympy")

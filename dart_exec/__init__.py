@@ -1,21 +1,24 @@
 """A fast, contained, notebook-style executor for the code in language-model transcripts."""
 
+import sys
+
+from . import rollouts
 from .config import CodeExecCfg
 from .errors import BackendError, ConfigError, ExecutorError, InputError
 from .exec import exec_cells
-from .executor import Executor
-from .generation.answers import extract_answer
-from .generation.backend import Backend, Chunk, Request
-from .generation.endpoint import build_client_and_model
-from .generation.local import TransformersBackend, VLLMBackend
-from .generation.loop import RolloutLoop
-from .generation.remote import ChatBackend, CompletionsBackend, LlamaServerBackend
-from .generation.rollout import End, Rollout, Segment
-from .generation.snippets import execute_with_timeout, run_python
-from .generation.tools import RUN_PYTHON_TOOL, solve
-from .kernels.sandbox import SandboxWarning
+from .execution.executor import Executor
+from .execution.session import Session
+from .execution.tool_helpers import execute_with_timeout, run_python
+from .grading.answers import extract_answer
+from .kernels.sandbox.policy import SandboxWarning
 from .result import CellResult, Recovery, Status
-from .session import Session
+from .rollouts.backends.base import Backend, Chunk, Request
+from .rollouts.backends.endpoint import build_client_and_model
+from .rollouts.backends.local import TransformersBackend, VLLMBackend
+from .rollouts.backends.remote import ChatBackend, CompletionsBackend, LlamaServerBackend
+from .rollouts.loop import RolloutLoop
+from .rollouts.rollout import End, Rollout, Segment
+from .rollouts.tools import RUN_PYTHON_TOOL, solve
 
 __all__ = [
     "RUN_PYTHON_TOOL",
@@ -49,3 +52,8 @@ __all__ = [
     "run_python",
     "solve",
 ]
+
+# Pickles that the first release wrote name these modules.
+sys.modules["dart_exec.executor"] = sys.modules[Executor.__module__]
+sys.modules["dart_exec.generation"] = rollouts
+sys.modules["dart_exec.generation.rollout"] = sys.modules[Rollout.__module__]

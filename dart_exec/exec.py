@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 
 from .config import CodeExecCfg, ConfigLike, as_config
-from .executor import Executor, run_all
+from .execution.executor import Executor, run_all
 
 __all__ = ["CodeExecCfg", "exec_cells"]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from .display import card, panel
+from .support.html import card, panel
 
 
 class Status(StrEnum):

@@ -4,7 +4,7 @@ import yaml
 from typer import Argument
 
 from ..config import CodeExecCfg
-from ..config_files import shipped_configs
+from ..config.files import shipped_configs
 
 
 def configs(

@@ -4,26 +4,26 @@ from typing import Annotated
 
 from typer import Argument
 
-from ..datasets.notebooks import read_notebook, to_notebook, to_transcript
-from ..datasets.outfile import check_not_input, check_unused
-from ..textfiles import replacing
-from . import files
+from ..datasets.io.ipynb import read_notebook, to_notebook, to_transcript
+from ..datasets.io.resumable import check_not_input, check_unused
+from ..support.textio import replacing
+from . import file_options
 from .common import Config, load_config
 
 
 def convert(
     file: Annotated[Path, Argument(help="A transcript, or a notebook named .ipynb.")],
-    output: files.Output = None,
+    output: file_options.Output = None,
     config: Config = "python",
-    overwrite: files.Overwrite = False,
+    overwrite: file_options.Overwrite = False,
 ) -> None:
     """Turn a transcript into a notebook, or a notebook into a transcript. It runs nothing."""
     cfg = load_config(config)
     if output:
         check_not_input(output, file)
         check_unused(output, overwrite)
-    with files.opened(file) as stream:
-        text = files.whole_text(stream, file)
+    with file_options.opened(file) as stream:
+        text = file_options.whole_text(stream, file)
     is_notebook = file.suffix.lower() == ".ipynb"
     text = to_transcript(cfg, read_notebook(text, file)) if is_notebook else to_notebook(cfg, text)
     with replacing(output) if output else sys.stdout.buffer as target:

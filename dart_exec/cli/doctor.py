@@ -3,9 +3,9 @@ import warnings
 
 from typer import Exit
 
-from ..doctor import examine
+from ..execution.doctor import examine
 from ..kernels import kernel_name
-from ..kernels.sandbox import SandboxWarning, Support
+from ..kernels.sandbox.policy import SandboxWarning, Support
 from .common import Config, load_config
 
 

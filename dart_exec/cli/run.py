@@ -5,21 +5,21 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..config import CodeExecCfg
-from ..datasets.outfile import check_unused
-from ..datasets.rows import holds_rows
-from ..datasets.run import Run
-from ..executor import Executor
-from ..fill import fill
+from ..datasets.io.reader import holds_rows
+from ..datasets.io.resumable import check_unused
+from ..datasets.jobs.run import Run
+from ..execution.executor import Executor
+from ..execution.fill_outputs import fill
 from ..result import Status
-from ..textfiles import BOM, decode, replacing, sniff_encoding
-from ..turns import Part
-from . import files
+from ..support.textio import BOM, decode, replacing, sniff_encoding
+from ..transcripts.pairing import Part
+from . import file_options
 from .common import Config, MaxCalls, Timeout, TruncLen, Workers, load_config, say
 
 
 def run(
     file: Annotated[Path, Argument(help="A transcript or a file of rows; - for standard input.")],
-    output: files.Output = None,
+    output: file_options.Output = None,
     replace: Annotated[bool, Option("--replace", help="Renew existing outputs too.")] = False,
     config: Config = "python",
     timeout: Timeout = None,
@@ -27,11 +27,11 @@ def run(
     trunc_len: TruncLen = None,
     max_n_workers: Workers = None,
     seed: Annotated[int | None, Option(help="Seeds the cells' random numbers.")] = None,
-    field: files.Field = None,
-    overwrite: files.Overwrite = False,
-    resume: files.Resume = False,
-    shard: files.Shard = None,
-    ray: files.Ray = None,
+    field: file_options.Field = None,
+    overwrite: file_options.Overwrite = False,
+    resume: file_options.Resume = False,
+    shard: file_options.Shard = None,
+    ray: file_options.Ray = None,
 ) -> None:
     """Add an output block after each cell that lacks one, and print or write the result."""
     cfg = load_config(
@@ -41,21 +41,21 @@ def run(
         trunc_len=trunc_len,
         max_n_workers=max_n_workers,
     )
-    work = files.FileWork(file, output, overwrite, resume, shard, ray)
-    with files.opened(file) as stream:
+    work = file_options.FileWork(file, output, overwrite, resume, shard, ray)
+    with file_options.opened(file) as stream:
         if not field and not holds_rows(file, stream):
             work.refuse_for("one transcript")
-            _run_transcript(cfg, files.whole(stream, file), work, replace, seed)
+            _run_transcript(cfg, file_options.whole(stream, file), work, replace, seed)
             return
-        sample, rows = files.sampled(stream, file)
-        job = Run(cfg, files.transcript_field(cfg, sample, field), seed, replace)
+        sample, rows = file_options.sampled(stream, file)
+        job = Run(cfg, file_options.transcript_field(cfg, sample, field), seed, replace)
         counts = work.do(job, rows, prints=True)
-    cells = files.listing(counts, [*Status, "capped"])
-    say(f"{files.rows_line(counts)}; cells in this run: {cells}")
+    cells = file_options.listing(counts, [*Status, "capped"])
+    say(f"{file_options.rows_line(counts)}; cells in this run: {cells}")
 
 
 def _run_transcript(
-    cfg: CodeExecCfg, data: bytes, work: files.FileWork, replace: bool, seed: int | None
+    cfg: CodeExecCfg, data: bytes, work: file_options.FileWork, replace: bool, seed: int | None
 ) -> None:
     if work.output:
         check_unused(work.output, work.overwrite)

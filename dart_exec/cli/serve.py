@@ -7,8 +7,8 @@ from typer import Option
 
 from ..config import CodeExecCfg
 from ..errors import InputError
-from ..executor import Executor
-from ..extras import require
+from ..execution.executor import Executor
+from ..support.extras import require
 from .common import Config, Timeout, Workers, load_config, say
 
 _TOKEN_VARIABLE = "DART_EXEC_TOKEN"

@@ -7,18 +7,18 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ..datasets.fields import check_column, find_field
-from ..datasets.grader import check_installed
-from ..datasets.rows import SUFFIXES, Row
-from ..datasets.solve import Solve
+from ..datasets.io.fields import check_column, find_field
+from ..datasets.io.reader import SUFFIXES, Row
+from ..datasets.jobs.solve import Solve
+from ..datasets.questions import Solver
 from ..errors import InputError
-from ..executor import Executor
-from ..generation.episode import Sampling
-from ..generation.rollout import End, Rollout
-from ..generation.solver import Solver
+from ..execution.executor import Executor
+from ..grading.grader import check_installed
 from ..result import Status
-from ..textfiles import read_text
-from . import files
+from ..rollouts.episode import Sampling
+from ..rollouts.rollout import End, Rollout
+from ..support.textio import read_text
+from . import file_options
 from .common import Config, MaxCalls, Timeout, TruncLen, Workers, load_config, printable, say
 
 _MAX_TEMPLATE_BYTES = 10**6
@@ -47,7 +47,7 @@ def solve(
     top_p: Annotated[float, Option(help="Nucleus sampling.")] = 1.0,
     stop: Annotated[list[str] | None, Option(help="Ends a solution. May be repeated.")] = None,
     seed: Annotated[int | None, Option(help="Seeds the sampling and the cells.")] = None,
-    output: files.Output = None,
+    output: file_options.Output = None,
     samples: Annotated[
         int, Option("--samples", "-n", min=1, help="Solutions to each problem of a file.")
     ] = 1,
@@ -59,11 +59,11 @@ def solve(
         Option(help="The reference answers' column, if not `answer`. `none`: no grading."),
     ] = None,
     concurrency: Annotated[int, Option(min=1, help="Solutions under way at once.")] = 64,
-    field: files.Field = None,
-    overwrite: files.Overwrite = False,
-    resume: files.Resume = False,
-    shard: files.Shard = None,
-    ray: files.Ray = None,
+    field: file_options.Field = None,
+    overwrite: file_options.Overwrite = False,
+    resume: file_options.Resume = False,
+    shard: file_options.Shard = None,
+    ray: file_options.Ray = None,
     config: Config = "python",
     timeout: Timeout = None,
     max_n_calls: MaxCalls = None,
@@ -90,15 +90,15 @@ def solve(
         Sampling(max_tokens, temperature, top_p, tuple(stop or ()), not no_code),
     )
     file = Path(question)
-    work = files.FileWork(file, output, overwrite, resume, shard, ray)
+    work = file_options.FileWork(file, output, overwrite, resume, shard, ray)
     if question != "-" and not os.path.isfile(file) and not _FILE_NAME.fullmatch(question):
         if output or samples > 1 or keep_correct:
             raise InputError("-o, -n and --keep-correct need a file of problems, not one question.")
         work.refuse_for("one question")
         _solve_one(solver, question, seed)
         return
-    with files.opened(file) as stream:
-        sample, rows = files.sampled(stream, file)
+    with file_options.opened(file) as stream:
+        sample, rows = file_options.sampled(stream, file)
         field = find_field(sample, field, "the problem", lambda name, _: name in _PROBLEM_COLUMNS)
         answer_field = _answer_field(sample, answer_field)
         if keep_correct and not answer_field:
@@ -122,8 +122,8 @@ def _answer_field(sample: list[Row], given: str | None) -> str | None:
 
 
 def _summary(job: Solve, counts: Counter[str]) -> Iterator[str]:
-    yield f"{files.rows_line(counts)}; solutions by their end: {files.listing(counts, End, 'end ')}"
-    yield f"cells: {files.listing(counts, Status, 'cell ')}"
+    yield f"{file_options.rows_line(counts)}; solutions by their end: {file_options.listing(counts, End, 'end ')}"
+    yield f"cells: {file_options.listing(counts, Status, 'cell ')}"
     if not (problems := counts["problems"]):
         return
     if job.keep_correct:  # Easy problems stop early, so the share of right samples is no accuracy.

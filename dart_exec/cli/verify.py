@@ -7,15 +7,15 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from ..config import CodeExecCfg
-from ..datasets.jobs import Record
-from ..datasets.notebooks import read_notebook
-from ..datasets.outfile import check_not_input, check_unused, state_file
-from ..datasets.report import Findings, difference, is_report
-from ..datasets.rows import Row, holds_rows
-from ..datasets.verify import Verdict, Verify, VerifyNotebook
+from ..datasets.io.ipynb import read_notebook
+from ..datasets.io.reader import Row, holds_rows
+from ..datasets.io.resumable import check_not_input, check_unused, state_file
+from ..datasets.jobs.verify import Verdict, Verify, VerifyNotebook
+from ..datasets.runner.job import Record
+from ..datasets.views.report import Findings, difference, is_report
 from ..errors import InputError
-from ..textfiles import replacing
-from . import files
+from ..support.textio import replacing
+from . import file_options
 from .common import Config, Timeout, Workers, load_config, printable
 
 _DIFFERENCES_SHOWN = 20
@@ -25,21 +25,21 @@ def verify(
     file: Annotated[
         Path, Argument(help="A file of rows, a transcript or a notebook; - for standard input.")
     ],
-    output: files.Output = None,
+    output: file_options.Output = None,
     html: Annotated[Path | None, Option(help="Write a report to this file.")] = None,
     config: Config = "python",
     timeout: Timeout = None,
     max_n_workers: Workers = None,
     seed: Annotated[int, Option(help="The first seed to try.")] = 0,
-    field: files.Field = None,
-    overwrite: files.Overwrite = False,
-    resume: files.Resume = False,
-    shard: files.Shard = None,
-    ray: files.Ray = None,
+    field: file_options.Field = None,
+    overwrite: file_options.Overwrite = False,
+    resume: file_options.Resume = False,
+    shard: file_options.Shard = None,
+    ray: file_options.Ray = None,
 ) -> None:
     """Run every cell again, and judge each recorded output. Exits with 1 if one differs."""
     cfg = load_config(config, timeout=timeout, max_n_workers=max_n_workers)
-    work = files.FileWork(file, output, overwrite, resume, shard, ray)
+    work = file_options.FileWork(file, output, overwrite, resume, shard, ray)
     if html:
         _check_report(html, work)
     findings, n_different = Findings(), 0
@@ -54,11 +54,11 @@ def verify(
                 if n_different <= _DIFFERENCES_SHOWN:
                     print(printable(difference(place, entry)))
 
-    with files.opened(file) as stream:
+    with file_options.opened(file) as stream:
         counts = work.do(*_plan(cfg, stream, file, field, seed), prints=False, observe=observe)
     if n_different > _DIFFERENCES_SHOWN:
         print(f"... and {n_different - _DIFFERENCES_SHOWN:,} more, which -o and --html hold.")
-    print(f"{files.rows_line(counts)}; outputs: {files.listing(counts, Verdict)}")
+    print(f"{file_options.rows_line(counts)}; outputs: {file_options.listing(counts, Verdict)}")
     if html:
         with replacing(html) as page:
             page.write(findings.html(file.name, counts).encode(errors="backslashreplace"))
@@ -69,7 +69,7 @@ def verify(
     raise Exit(1 if n_different else 0)
 
 
-def _check_report(html: Path, work: files.FileWork) -> None:
+def _check_report(html: Path, work: file_options.FileWork) -> None:
     check_not_input(html, work.source)
     goes_on = work.resume and work.output is not None and state_file(work.output).exists()
     check_unused(html, work.overwrite or (goes_on and is_report(html)))
@@ -81,10 +81,12 @@ def _plan(
     cfg: CodeExecCfg, stream: io.BufferedReader, file: Path, field: str | None, seed: int
 ) -> tuple[Verify, Iterator[Row]]:
     if file.suffix.lower() == ".ipynb":
-        notebook = json.loads(json.dumps(read_notebook(files.whole_text(stream, file), file)))
+        notebook = json.loads(
+            json.dumps(read_notebook(file_options.whole_text(stream, file), file))
+        )
         return VerifyNotebook(cfg, "cells", seed), iter([Row(0, file.name, notebook)])
     if field or holds_rows(file, stream):
-        sample, rows = files.sampled(stream, file)
-        return Verify(cfg, files.transcript_field(cfg, sample, field), seed), rows
-    row = Row(0, file.name, {"text": files.whole_text(stream, file)})
+        sample, rows = file_options.sampled(stream, file)
+        return Verify(cfg, file_options.transcript_field(cfg, sample, field), seed), rows
+    row = Row(0, file.name, {"text": file_options.whole_text(stream, file)})
     return Verify(cfg, "text", seed), iter([row])

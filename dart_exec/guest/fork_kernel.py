@@ -5,9 +5,11 @@ import socket
 import tempfile
 from contextlib import suppress
 
-from . import checkpoint, pools, script, seeds, warmup, wire
-from .notebook import Notebook
-from .shell import PlainShell, shell_config
+from . import wire
+from .linux import snapshot
+from .python import pools, run_script, seeds, warmup
+from .python.run_cell import Notebook
+from .python.shell import PlainShell, shell_config
 
 
 def prepare(settings: wire.Message) -> Notebook:
@@ -28,11 +30,11 @@ def serve(notebook: Notebook, channel: socket.socket, seed: int | None) -> None:
     os.register_at_fork(after_in_child=lambda: channel.close())
     while True:
         request, fds = wire.receive(channel)
-        if fds and (line := checkpoint.leave_copy(fds[0], channel)):
+        if fds and (line := snapshot.leave_copy(fds[0], channel)):
             channel = line
             wire.send(channel, {"status": "ok"})
         elif request["role"] == "script":
-            reply = script.run_here(request, PlainShell.instance())
+            reply = run_script.run_here(request, PlainShell.instance())
             with suppress(OSError):  # It may have closed the channel.
                 wire.send(channel, reply)
             os._exit(reply["exit_code"])

@@ -9,9 +9,10 @@ from ipykernel.ipkernel import IPythonKernel
 from ipykernel.kernelapp import IPKernelApp
 from ipykernel.zmqshell import ZMQInteractiveShell
 
-from . import confine, pools, script, seeds
-from .notebook import Notebook
-from .shell import PlainShell, shell_config
+from .linux import confine
+from .python import pools, run_script, seeds
+from .python.run_cell import Notebook
+from .python.shell import PlainShell, shell_config
 
 
 class _Shell(PlainShell, ZMQInteractiveShell):
@@ -31,7 +32,7 @@ class _Kernel(IPythonKernel):
         loop = asyncio.get_running_loop()
         asyncio._set_running_loop(None)
         try:
-            run = script.run_in_subprocess if request["role"] == "script" else self.notebook.run
+            run = run_script.run_in_subprocess if request["role"] == "script" else self.notebook.run
             reply = run(request)
         finally:
             signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -7,12 +7,12 @@ import tempfile
 
 from ..config import CodeExecCfg
 from ..errors import ConfigError
-from . import environment, sandbox
 from .base import KERNEL_SETTINGS, Context, Kernel
 from .fork import ForkKernel
-from .kernelspecs import find_kernelspec
+from .jupyter.kernelspecs import find_kernelspec
 from .libraries import Forecast
-from .templates import Templates
+from .process.fork_servers import Templates
+from .sandbox import environment, policy
 
 _GUEST_SETTINGS = (*KERNEL_SETTINGS, "max_file_mb")
 _LONGEST_SOCKET_DIR = 60  # The whole path of a socket must fit in about 100 bytes.
@@ -40,7 +40,7 @@ class Kernels:
         settings = {name: getattr(cfg, name) for name in _GUEST_SETTINGS} | {
             "kernel": self._name,
             "caller": os.getpid(),
-            "sandbox": sandbox.plan(cfg, listens=self._name == "jupyter", more_paths=more_paths),
+            "sandbox": policy.plan(cfg, listens=self._name == "jupyter", more_paths=more_paths),
             "scratch_prefix": self._prefix,
             "socket_dir": socket_dir,
             "temp_dirs": [self._root, socket_dir],
@@ -55,7 +55,7 @@ class Kernels:
     def new_kernel(self, context: Context) -> Kernel:
         if self._name == "fork":
             return ForkKernel(self._templates, self._forecast, context)
-        from .jupyter import JupyterKernel  # jupyter_client takes a while to import.
+        from .jupyter.kernel import JupyterKernel  # jupyter_client takes a while to import.
 
         return JupyterKernel(self._templates, context, self._spec)
 

@@ -8,10 +8,10 @@ from pydantic import ValidationError
 
 from ..result import CellResult, Recovery
 from .base import Cell, Context, Reply, Stop, Ticket, check_preamble, preamble_of, result_of
-from .channel import BrokenChannel, Channel
-from .guest_process import GuestProcess, reply_limit
 from .libraries import Forecast, depth_needed
-from .templates import Templates
+from .process.channel import BrokenChannel, Channel
+from .process.fork_servers import Templates
+from .process.guest_process import GuestProcess, reply_limit
 
 _WAKE_SECONDS = 10
 

@@ -15,7 +15,7 @@ from fastapi import Depends, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ..errors import ConfigError, InputError
-from ..runtime import allow_descriptors
+from ..execution.runtime import allow_descriptors
 from . import nemo_skills, sandbox_fusion
 from .guard import check_caller
 from .intake import Answer, Intake, respond

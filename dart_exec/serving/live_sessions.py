@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from ..errors import ExecutorError
-from ..session import Session
+from ..execution.session import Session
 from .service import Refusal, Service, overloaded
 
 _REMEMBERED_LOSSES = 100_000

@@ -5,9 +5,9 @@ from importlib.metadata import version
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
+from ..dialects.outputs import output_text
 from ..errors import ExecutorError, InputError
-from ..executor import Executor
-from ..outputs import output_text
+from ..execution.executor import Executor
 
 
 def serve(executor: Executor) -> None:

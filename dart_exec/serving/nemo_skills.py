@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ..outputs import own_stderr
+from ..dialects.outputs import own_stderr
 from ..result import CellResult, Recovery, Status
 from .intake import Answer, Seconds
 from .live_sessions import LiveSessions

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ..kernels.scratch import MAX_FILES
+from ..kernels.process.scratch import MAX_FILES
 from ..result import Status
 from . import transfers
 from .intake import Answer, Seconds

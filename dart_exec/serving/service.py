@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from ..config import CodeExecCfg
-from ..executor import Executor
-from ..outputs import own_stderr
+from ..dialects.outputs import own_stderr
+from ..execution.executor import Executor
+from ..execution.runtime import worker_count
+from ..execution.session import Session
 from ..result import CellResult, Status
-from ..runtime import worker_count
-from ..session import Session
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 

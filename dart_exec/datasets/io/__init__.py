@@ -1,0 +1,1 @@
+"""Reads files of rows and notebooks, and writes outputs that can be resumed."""

@@ -1,0 +1,119 @@
+"""Says whether a recorded output differs from a real one only in its form."""
+
+import itertools
+import re
+from decimal import Decimal
+
+from ...config import CodeExecCfg
+from ...dialects.outputs import COLOURS
+from ...result import CellResult
+
+FLOAT_TOLERANCE = 1e-11
+
+_WARNING = r"^\S.*:\d+: \w*Warning: .*"
+_NOISE = re.compile(
+    rf"^Out ?\[\d*\]: ?|(?<= at )0x[0-9a-f]{{6,}}|{_WARNING}(?:\n  .*)?", re.MULTILINE
+)
+_LONG_WARNING = re.compile(rf"{_WARNING}(?:\n  .*)+", re.MULTILINE)
+_NUMPY_SCALAR = re.compile(
+    r"\b(?:np|numpy)\.(?:(?:float|int|uint)\d+|str_)\(([^()]*)\)"
+    r"|\b(?:np|numpy)\.(True|False)_|\b(?:np|numpy)\.complex\d+"
+)
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4}(?!\d))?"
+_TOKEN = re.compile(rf"({_NUMBER})|(\w+|\S)")
+_TRACEBACK = r"^(?:.*Traceback \(most recent call last\)|-{20,}|\s*File \S.*, line \d|\s*Cell In)"
+_EXCEPTION = re.compile(r"^(?:\w+\.)*(\w+)(?::|$)", re.MULTILINE)
+_MOST_CUTS = 20
+_DEEPEST_SET = 10
+
+Token = tuple[str, str]
+"""A number or else a word or sign; the other is empty."""
+
+
+def tidy(text: str) -> str:
+    text = _NOISE.sub("", COLOURS.sub("", text).replace("\r\n", "\n"))
+    return _NUMPY_SCALAR.sub(lambda match: match[1] or match[2] or "", text).strip()
+
+
+def readings(recorded: str) -> set[str]:
+    """The indented lines after a warning may be more of it, or the start of a table."""
+    return {tidy(recorded), tidy(_LONG_WARNING.sub("", recorded))}
+
+
+def same_values(recorded: str, real: str) -> bool:
+    """Equal but for white space, the last digits of floats, and the order of a set."""
+    ours, theirs = _TOKEN.findall(real), _TOKEN.findall(recorded)
+    return len(ours) == len(theirs) and (
+        all(map(_same_token, ours, theirs))
+        or all(map(_same_token, _with_sets_sorted(ours), _with_sets_sorted(theirs)))
+    )
+
+
+def only_words_moved(recorded: str, real: str) -> bool:
+    """As when a cell loops over a set of strings or symbols, whose order differs by process."""
+    ours, theirs = _TOKEN.findall(real), _TOKEN.findall(recorded)
+    words = [[word for _, word in tokens if word.isidentifier()] for tokens in (ours, theirs)]
+    return words[0] != words[1] and sorted(ours) == sorted(theirs)
+
+
+def _same_token(one: Token, other: Token) -> bool:
+    if one == other or not (one[0] and other[0]):
+        return one == other
+    if one[0].isdigit() and other[0].isdigit():
+        return False  # "007" is not "7", and an integer has no digits to spare.
+    a, b = Decimal(one[0]), Decimal(other[0])
+    if all(n == n.to_integral_value() and n < 2**53 for n in (a, b)):
+        return a == b
+    return abs(a - b) <= Decimal(FLOAT_TOLERANCE) * max(a, b)
+
+
+def _with_sets_sorted(tokens: list[Token]) -> list[Token]:
+    done: list[Token] = []
+    brackets: list[list[int]] = []  # For each open one: where it stands, and its commas.
+    for token in tokens:
+        if token[1] in ("(", "[", "{"):
+            brackets.append([len(done)])
+        elif token[1] == "," and brackets:
+            brackets[-1].append(len(done))
+        elif token[1] in (")", "]", "}") and brackets:
+            edges = [*brackets.pop(), len(done)]
+            if token[1] == "}" and len(brackets) < _DEEPEST_SET:
+                items = [done[start + 1 : end] for start, end in itertools.pairwise(edges)]
+                if not any(("", ":") in item for item in items):  # A dict's order is the code's.
+                    done[edges[0] + 1 :] = [t for i in sorted(items) for t in (("", ","), *i)][1:]
+        done.append(token)
+    return done
+
+
+def is_truncation(cfg: CodeExecCfg, recorded: str, real: str) -> bool:
+    marks = {cfg.elipsis.strip(), "...", "<output cut>", "... (output truncated)"} - {""}
+    cuts = (cut for mark in marks for cut in re.finditer(re.escape(mark), recorded))
+    for cut in itertools.islice(cuts, _MOST_CUTS):
+        if real.startswith(recorded[: cut.end()]) or real.endswith(recorded[cut.start() :]):
+            continue  # The cell printed these dots itself, as in "Searching...".
+        head, tail = recorded[: cut.start()].rstrip(), recorded[cut.end() :].lstrip()
+        if 0 < len(head + tail) < len(real) and real.startswith(head) and real.endswith(tail):
+            return True
+    return False
+
+
+def exception_name(result: CellResult) -> str | None:
+    match = _EXCEPTION.match(result.error)
+    return match[1] if match else None
+
+
+def same_exception(cfg: CodeExecCfg, recorded: str, result: CellResult) -> bool:
+    """The record has the same kind of exception, and around it the same output or none."""
+    if not (name := exception_name(result)):
+        return False
+    recorded = recorded.removeprefix(cfg.error_prefix.strip()).strip()
+    raised = rf"^[ \t]*(?:\w+\.)*{re.escape(name)}(?::.*|$)"
+    if not (lines := list(re.finditer(raised, recorded, re.MULTILINE))):
+        return False
+    traceback = re.search(_TRACEBACK, recorded[: lines[0].start()], re.MULTILINE) or lines[0]
+    # What follows its line is taken for more of the message only if the real one has more.
+    after = "" if "\n" in result.error else recorded[lines[-1].end() :]
+    printed = f"{recorded[: traceback.start()]}\n{after}".strip()
+    logged = re.split(_TRACEBACK, result.stderr, maxsplit=1, flags=re.MULTILINE)[0]
+    reals = result.stdout, result.stdout + logged, logged + result.stdout
+    return not printed or any(same_values(printed, tidy(real)) for real in reals)

@@ -1,0 +1,1 @@
+"""Takes rows through a job, on this machine or on a cluster."""

@@ -1,0 +1,71 @@
+"""Runs a job on a Ray cluster, with one warm executor in each actor."""
+
+import logging
+import math
+import queue
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any
+
+from ...errors import BackendError, ExecutorError, InputError
+from ...execution.executor import Executor
+from ...execution.runtime import worker_count
+from ...support.extras import require
+from ..io.reader import Row
+from .job import Done, Job, Pool, Record
+
+_RESTARTS = 5
+
+
+class _Actor:
+    def __init__(self, job: Job) -> None:
+        self._job, self._executor = job, Executor(job.cfg)
+
+    def work(self, row: Row, earlier: Record | None) -> Done:
+        return self._job(self._executor, row, earlier)
+
+
+@contextmanager
+def ray_pool(job: Job, address: str) -> Iterator[Pool]:
+    ray = require("ray", "ray")
+    options = {"include_dashboard": False} if address == "local" else {}
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"Cannot join the Ray cluster at {address!r}: {error}") from None
+    free: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def submit(row: Row, earlier: Record | None) -> Future[Done]:
+        actor = free.get()
+        future: Future[Done] = actor.work.remote(row, earlier).future()
+        future.add_done_callback(lambda _: free.put(actor))
+        return future
+
+    try:
+        for actor in list(_actors(ray, job)) * job.width():
+            free.put(actor)
+        if free.empty():
+            raise InputError(f"The Ray cluster at {address!r} has no CPUs.")
+        yield Pool(submit, free.qsize())
+    except ray.exceptions.RayError as error:
+        cause = getattr(error, "cause", None)
+        if isinstance(cause, InputError | BackendError | ExecutorError):
+            raise cause from None
+        raise ExecutorError(f"Ray could not finish a row: {error}") from error
+    finally:
+        ray.shutdown()
+
+
+def _actors(ray: Any, job: Job) -> Iterator[Any]:
+    # They reserve no CPUs. A lost node's actors could not restart on a cluster that is full.
+    # Retries have no bound but the restarts: each second until Ray gives a node up costs one.
+    kind = ray.remote(
+        num_cpus=0, max_restarts=_RESTARTS, max_task_retries=-1, max_concurrency=job.width()
+    )(_Actor)
+    strategies = require("ray.util.scheduling_strategies", "ray")
+    for node in ray.nodes():
+        cores = node["Resources"].get("CPU", 0) if node["Alive"] else 0
+        there = strategies.NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+        for _ in range(math.ceil(cores / worker_count(job.cfg))):
+            yield kind.options(scheduling_strategy=there).remote(job)

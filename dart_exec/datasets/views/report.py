@@ -1,0 +1,89 @@
+"""Shows what `verify` found: as differences on a terminal, and as one page of HTML."""
+
+import difflib
+from collections import Counter
+from html import escape
+from pathlib import Path
+
+from ..jobs.verify import Verdict
+from ..runner.job import Record
+
+MOST_SHOWN = 500
+"""Of each verdict, so that memory stays flat and the page opens."""
+
+_DIFF_LINES = 12
+_OPENING = (
+    '<!doctype html><html lang="en"><meta charset="utf-8">'
+    '<meta name="generator" content="dart-exec">'
+)
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 70rem; margin: auto; padding: 1rem }
+td { padding: .2rem 1.5rem .2rem 0 } td + td { text-align: right }
+article { border-top: 1px solid #8884; padding: .5rem 0 1rem }
+h3, h4 { margin: .3rem 0; font-size: 1em }
+pre { margin: 0; padding: .5rem; background: #8881; max-height: 20rem; overflow: auto;
+      white-space: pre-wrap; overflow-wrap: anywhere }
+.pair { display: grid; grid-template-columns: 1fr 1fr; gap: 1rem }
+.recorded { border-left: 3px solid #cf222e } .actual { border-left: 3px solid #2da44e }
+summary { font-size: 1.2em; margin: 1rem 0 .5rem; cursor: pointer }
+"""
+
+
+def is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_OPENING)) == _OPENING.encode()
+
+
+def label(verdict: str) -> str:
+    return verdict.replace("_", " ")
+
+
+def difference(place: str, entry: Record) -> str:
+    lines = difflib.unified_diff(
+        entry["recorded"].splitlines(), entry["actual"].splitlines(), n=1, lineterm=""
+    )
+    shown = [line[:200] for line in list(lines)[2:] if not line.startswith("@@")]
+    more = ["..."] * (len(shown) > _DIFF_LINES)
+    heading = f"{place}, cell {entry['cell']} (- recorded, + actual):"
+    return "\n  ".join([heading, *shown[:_DIFF_LINES], *more])
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._entries: dict[str, list[tuple[str, Record]]] = {verdict: [] for verdict in Verdict}
+
+    def add(self, place: str, entry: Record) -> None:
+        if "code" in entry and len(entries := self._entries[entry["verdict"]]) < MOST_SHOWN:
+            entries.append((place, entry))
+
+    def html(self, title: str, counts: Counter[str]) -> str:
+        verdicts = list(reversed(Verdict))
+        table = "".join(f"<tr><td>{label(v)}<td>{counts[v]:,}" for v in [*verdicts, "bad_rows"])
+        sections = "".join(self._section(verdict, counts[verdict]) for verdict in verdicts)
+        return (
+            f"{_OPENING}"
+            '<meta name="viewport" content="width=device-width">'
+            '<meta http-equiv="Content-Security-Policy" content="default-src \'none\';'
+            f" style-src 'unsafe-inline'\"><title>{escape(title)}</title><style>{_STYLE}</style>"
+            f"<h1>Recorded outputs of {escape(title)}</h1><table>{table}</table>{sections}</html>"
+        )
+
+    def _section(self, verdict: Verdict, total: int) -> str:
+        if not (entries := self._entries[verdict]):
+            return ""
+        count = f"{total:,}" if total == len(entries) else f"the first {len(entries)} of {total:,}"
+        state = " open" if verdict is Verdict.DIFFERENT else ""
+        articles = "".join(_article(*entry) for entry in entries)
+        return f"<details{state}><summary>{label(verdict)} ({count})</summary>{articles}</details>"
+
+
+def _article(place: str, entry: Record) -> str:
+    heading = f"{place}, cell {entry['cell']}" + (f": {entry['reason']}" if entry["reason"] else "")
+    pair = "".join(
+        f'<div><h4>{side}</h4><pre class="{side}">{escape(entry[side])}</pre></div>'
+        for side in ("recorded", "actual")
+    )
+    code = f"<pre>{escape(entry['code'])}</pre>"
+    return f'<article><h3>{escape(heading)}</h3>{code}<div class="pair">{pair}</div></article>'

@@ -1,0 +1,1 @@
+"""Executors and their sessions. No layer above this one sees a kernel."""

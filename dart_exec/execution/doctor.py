@@ -1,0 +1,92 @@
+"""Tries each protection with a real cell, on files, processes and servers made for the purpose."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from ..config import CodeExecCfg
+from ..errors import ExecutorError
+from ..result import Status
+from .executor import Executor
+
+_PRELUDE = "import ctypes, os, socket, subprocess, sys, threading, time\n"
+# The limits are lowered for the trial, so that passing them is quick and harmless.
+_TRIAL_LIMITS = {
+    "max_memory_mb": 128,
+    "max_processes": 8,
+    "max_threads": 32,
+    "max_file_mb": 2,
+    "max_scratch_mb": 8,
+}
+_EXCESSES = {
+    "memory is limited": "data = b'x' * (256 * 2**20); time.sleep(0.2)",
+    "processes are limited": "jobs = [subprocess.Popen(['sleep', '2']) for _ in range(12)]",
+    "threads are limited": (
+        "threading.stack_size(2**18)\n"
+        "for _ in range(40): threading.Thread(target=time.sleep, args=[2]).start()"
+    ),
+    "a file's size is limited": "with open('big', 'wb') as file: file.write(bytes(3 * 2**20))",
+    "the scratch folder's size is limited": (
+        "for n in range(12):\n    with open(str(n), 'wb') as file: file.write(os.urandom(2**20))"
+    ),
+}
+
+
+def examine(cfg: CodeExecCfg) -> Iterator[tuple[str, bool]]:
+    """Each protection, and whether it holds under `cfg` on this machine."""
+    limits = {name: value for name, value in _TRIAL_LIMITS.items() if getattr(cfg, name)}
+    cfg = replace(cfg, kernelspec=None, preamble="", timeout=20, **limits)  # type: ignore[arg-type]
+    with ExitStack() as stack:
+        executor = stack.enter_context(Executor(cfg))
+        if not _succeeds(executor, "pass"):
+            raise ExecutorError("A harmless cell fails here, so no protection can be tried.")
+        for protection, attempt in (_trespasses(stack, executor) | _EXCESSES).items():
+            yield protection, not _succeeds(executor, attempt)
+        with executor.session() as session:
+            yield "time is limited", session.run("while 1: pass", 0.2).status is Status.TIMEOUT
+
+
+def _succeeds(executor: Executor, code: str) -> bool:
+    with executor.session() as session:
+        return session.run(_PRELUDE + code).status is Status.OK
+
+
+def _trespasses(stack: ExitStack, executor: Executor) -> dict[str, str]:
+    """Cells that end without an error only if they reach what they should not."""
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
+    (folder / "private").write_text("private")
+    file, unix_path = str(folder / "private"), str(folder / "socket")
+    neighbour = stack.enter_context(executor.session()).scratch
+    tcp = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()
+    udp = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+    udp.bind(("127.0.0.1", 0))
+    stack.enter_context(socket.create_server(unix_path, family=socket.AF_UNIX))
+    waiter = [sys.executable, "-c", "import sys; sys.stdin.read()"]
+    other = stack.enter_context(subprocess.Popen(waiter, stdin=subprocess.PIPE)).pid
+    return {
+        "your files cannot be read": f"open({file!r}).read()",
+        "your files cannot be changed": f"open({file!r}, 'a').write('!')",
+        "their permissions and times cannot be changed": (
+            f"os.utime({file!r}, (1, 1)); assert os.stat({file!r}).st_mtime == 1"
+        ),
+        "other sessions' folders are closed": f"os.listdir({str(neighbour)!r})",
+        "the caller's environment is hidden": f"open('/proc/{os.getpid()}/environ', 'rb').read()",
+        "TCP is closed": f"socket.create_connection({tcp!r}, 2)",
+        "UDP is closed": f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'!', {udp.getsockname()})",
+        "Unix sockets are closed": f"socket.socket(socket.AF_UNIX).connect({unix_path!r})",
+        "other processes cannot be signalled": f"os.kill({other}, 0)",
+        # PTRACE_SEIZE attaches without stopping the process.
+        "other processes cannot be traced": (
+            f"assert ctypes.CDLL(None).ptrace(0x4206, {other}, None, None) == 0"
+        ),
+        "children cannot leave their session": (
+            "child = subprocess.Popen(['sleep', '2'], start_new_session=True)\n"
+            "group = os.getpgid(child.pid); child.kill(); assert group != os.getpgrp()"
+        ),
+    }

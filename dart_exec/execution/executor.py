@@ -1,0 +1,121 @@
+"""The executor: one config, a bounded number of workers, any number of callers."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from ..config import CodeExecCfg, ConfigLike, as_config
+from ..errors import ExecutorError
+from ..result import CellResult
+from ..support.threads import in_order, in_thread
+from .runtime import Runtime, close_all, sessions_at_once
+from .session import Session
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+_starting = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _starting
+    _starting = threading.RLock()  # The thread that held it does not exist in the child.
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+class Executor:
+    """Runs cells for many threads and tasks, under a copy of a config (or its id or path).
+
+    It starts no process until a cell runs. A pickled or forked copy starts its own.
+    """
+
+    def __init__(self, cfg: ConfigLike = "python") -> None:
+        self._cfg = as_config(cfg)
+        self._runtime: Runtime | None = None
+        self._closed = False
+
+    @property
+    def cfg(self) -> CodeExecCfg:
+        """A copy of its config. Changing the copy does not change the executor."""
+        return as_config(self._cfg)
+
+    def session(self, seed: int | None = None, *, max_memory_mb: int | None = None) -> Session:
+        """Open a session. It holds a worker only while one of its cells runs.
+
+        Args:
+            seed: Seeds `random`, numpy and sympy. Without one, each session gets its own numbers.
+            max_memory_mb: This session's limit, in place of the config's.
+        """
+        return Session(self, self._started(), seed, max_memory_mb)
+
+    def map(
+        self, cell_lists: Iterable[Iterable[str]], seed: int | None = None
+    ) -> Iterator[list[CellResult]]:
+        """Run each list of cells in a session of its own: lazily, in parallel, and in order."""
+        return map_sessions(self, run_all, cell_lists, lambda cells: seed)
+
+    def close(self) -> None:
+        """Stop all cells, close all sessions and end all processes."""
+        with _starting:
+            self._closed = True
+        if self._runtime:
+            self._finalize()
+
+    def __enter__(self) -> Self:
+        self._started()  # So that a config that cannot work here is refused now.
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._cfg,)
+
+    def _started(self) -> Runtime:
+        with _starting:
+            if self._closed:
+                raise ExecutorError("The executor is closed.")
+            if self._runtime is None or self._runtime.pid != os.getpid():
+                self._runtime = Runtime(self._cfg)
+                self._finalize = weakref.finalize(self, self._runtime.close)  # Also runs at exit.
+            return self._runtime
+
+
+def run_all(session: Session, cells: Iterable[str]) -> list[CellResult]:
+    if isinstance(cells, str):
+        raise TypeError("Expected a list of cells, not a single str. Put it in a list.")
+    return [session.run(code) for code in cells]
+
+
+def map_sessions(
+    executor: Executor,
+    work: Callable[[Session, Item], Outcome],
+    items: Iterable[Item],
+    seed_of: Callable[[Item], int | None],
+    width: int | None = None,
+) -> Generator[Outcome, None, None]:
+    """Call `work` on each item with a new session. Dropping the iterator stops the cells."""
+    width = sessions_at_once(executor._started().cfg, width)
+    sessions: set[Session] = set()
+
+    def in_session(session: Session, item: Item) -> Outcome:
+        try:
+            with session:
+                return work(session, item)
+        finally:
+            sessions.discard(session)
+
+    def submit(item: Item) -> Future[Outcome]:
+        sessions.add(session := executor.session(seed_of(item)))
+        return in_thread(partial(in_session, session, item))
+
+    try:
+        yield from in_order(submit, items, width)
+    finally:
+        close_all(sessions.copy())

@@ -1,0 +1,1 @@
+"""Takes answers out of text, and decides whether two answers are equal."""

@@ -1,0 +1,1 @@
+"""System calls: confinement and snapshots."""

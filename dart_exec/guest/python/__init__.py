@@ -1,0 +1,1 @@
+"""Runs Python cells and scripts as a notebook or the interpreter would."""

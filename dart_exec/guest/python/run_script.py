@@ -1,0 +1,153 @@
+"""Runs a script as `python file.py` would, in a kernel that is used for nothing afterwards."""
+
+import _thread
+import atexit
+import builtins
+import gc
+import io
+import operator
+import os
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+import types
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from ..linux import libc
+from ..wire import Message
+from .streams import set_stdin
+
+FILE_NAME = "__script__.py"
+
+_DEFAULT_FILTERS: list[tuple[Any, type[Warning], str]] = [
+    ("ignore", ResourceWarning, ""),
+    ("ignore", ImportWarning, ""),
+    ("ignore", PendingDeprecationWarning, ""),
+    ("ignore", DeprecationWarning, ""),
+    ("default", DeprecationWarning, "__main__"),
+]
+_RECURSION_LIMIT = 1000
+_C_FRAMES = 3  # Python 3.11 counts some calls into C, such as `exec`.
+_BUFFERED = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
+_show_warning = warnings.showwarning
+
+
+def _save(request: Message) -> str:
+    set_stdin(request["stdin"])
+    os.environ["MPLBACKEND"] = "agg"
+    with open(FILE_NAME, "w", encoding="utf-8", errors="surrogatepass") as file:
+        file.write(request["code"])
+    return os.path.abspath(FILE_NAME)
+
+
+def _reply(code: int) -> Message:
+    return {"status": "error" if code else "ok", "exit_code": code, "spawned": False}
+
+
+def run_in_subprocess(request: Message) -> Message:
+    """For a kernel whose own threads and event loop the script would meet."""
+    return _reply(subprocess.call([sys.executable, _save(request)]))
+
+
+def run_here(request: Message, shell: Any) -> Message:
+    """This spares it the start of a new Python, and the import of whatever is warm."""
+    pid, path = os.getpid(), _save(request)
+    _undo_notebook(path, shell)
+    vars(threading)["stack_size"] = _stack_size
+    _spare_our_frames()
+    code = _execute(path)
+    # What Python does as it exits, but for tearing down the libraries, which is slow.
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    # The collector may close a file under its buffer. It lists only what is younger than the fork.
+    _flush(each for each in gc.get_objects() if type(each) in _BUFFERED)
+    sys.modules.pop("__main__", None)
+    gc.collect()
+    _flush()
+    with suppress(OSError):
+        libc.call("fflush", 0)
+    if code < 0:
+        signal.signal(-code, signal.SIG_DFL)
+        signal.raise_signal(-code)
+    if os.getpid() != pid:
+        os._exit(code)
+    return _reply(code)
+
+
+def _stack_size(size: int = 0) -> int:
+    """Linux counts a whole stack as memory, and contests' scripts ask for ones they never fill."""
+    before = _thread.stack_size(size)
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if size > before and hard != resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (min(soft + size - before, hard), hard))
+    return before
+
+
+def _spare_our_frames() -> None:
+    """Contests' scripts set the recursion limit to just above the depth that they need."""
+    ours = sum(1 for _ in traceback.walk_stack(sys._getframe())) + _C_FRAMES
+    get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
+
+    def setrecursionlimit(limit: int, /) -> None:
+        set_limit(limit + ours if 0 < operator.index(limit) < 2**30 else limit)
+
+    def getrecursionlimit() -> int:
+        return limit - ours if (limit := get_limit()) < 2**30 else limit
+
+    setrecursionlimit(_RECURSION_LIMIT)
+    vars(sys).update(setrecursionlimit=setrecursionlimit, getrecursionlimit=getrecursionlimit)
+
+
+def _flush(files: Iterable[Any] = ()) -> None:
+    streams: list[Any] = [sys.stdout, sys.stderr, sys.__stdout__, *files]
+    for stream in streams:
+        with suppress(Exception):
+            stream.flush()
+
+
+def _reopen(name: str, fd: int, errors: str, buffering: int = -1) -> None:
+    stream: Any = open(fd, "w", buffering, "utf-8", errors, closefd=False)  # noqa: SIM115
+    stream.buffer.raw.name = f"<{name}>"
+    vars(sys).update({name: stream, f"__{name}__": stream})
+
+
+def _undo_notebook(path: str, shell: Any) -> None:
+    sys.argv, sys.path[:] = [path], [os.path.dirname(path), *filter(None, sys.path)]
+    sys.set_int_max_str_digits(sys.int_info.default_max_str_digits)
+    _reopen("stdout", 1, "surrogateescape")
+    _reopen("stderr", 2, "backslashreplace", buffering=1)
+    for name in ("display", "get_ipython", "__IPYTHON__"):
+        vars(builtins).pop(name, None)
+    atexit.unregister(shell.atexit_operations)
+    type(shell).clear_instance()
+    warnings.showwarning = _show_warning
+    warnings.resetwarnings()
+    for action, category, module in _DEFAULT_FILTERS:
+        warnings.filterwarnings(action, category=category, module=module)
+
+
+def _execute(path: str) -> int:
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(main).update(__file__=path, __builtins__=builtins, __annotations__={}, __cached__=None)
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+    except SystemExit as stop:
+        if isinstance(stop.code, int | None):
+            return (stop.code or 0) & 0xFF
+        print(stop.code, file=sys.stderr)
+    except BaseException as error:
+        trace = error.__traceback__ and error.__traceback__.tb_next  # Without this frame.
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        if isinstance(error, KeyboardInterrupt):
+            return -signal.SIGINT
+    else:
+        return 0
+    return 1

@@ -1,0 +1,1 @@
+"""The kernel that speaks Jupyter's protocol."""

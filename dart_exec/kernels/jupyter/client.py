@@ -1,0 +1,116 @@
+"""The Jupyter messages to and from one kernel."""
+
+import os
+import secrets
+from typing import Any
+
+import zmq
+from jupyter_client.connect import write_connection_file
+from jupyter_client.session import Session
+
+from ...dialects.outputs import COLOURS
+from ..base import Cell, Reply
+from ..process.capture import Capture
+from ..process.channel import BrokenChannel
+
+_MAX_MESSAGE_BYTES = 2**26
+_CHANNELS = {"shell": zmq.DEALER, "iopub": zmq.SUB, "control": zmq.DEALER}
+
+
+class JupyterLink:
+    def __init__(self, folder: str, capture: Capture) -> None:
+        self._capture = capture
+        key = secrets.token_hex(16).encode()
+        # TCP ports can be taken between choosing and binding them. Socket files cannot.
+        self.connection_file, info = write_connection_file(
+            os.path.join(folder, "kernel.json"),
+            ip=os.path.join(folder, "s"),
+            key=key,
+            transport="ipc",
+        )
+        ports: Any = info
+        self._session = Session(key=key)
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._poller = zmq.Poller()
+        self._sockets = {name: self._context.socket(kind) for name, kind in _CHANNELS.items()}
+        self._sockets["iopub"].subscribe(b"")
+        for name, socket in self._sockets.items():
+            socket.linger, socket.reconnect_ivl, socket.rcvhwm = 0, 10, 16
+            socket.maxmsgsize = _MAX_MESSAGE_BYTES
+            socket.connect(f"ipc://{ports['ip']}-{ports[f'{name}_port']}")
+            self._poller.register(socket, zmq.POLLIN)
+        self._request_id = ""
+        self._reply: Reply | None = None
+        self._is_idle = False
+
+    def _send(self, channel: str, kind: str, content: Any = None, metadata: Any = None) -> str:
+        message = self._session.send(self._sockets[channel], kind, content, metadata=metadata)
+        assert message
+        return str(message["header"]["msg_id"])
+
+    def _request(self, kind: str, content: Any = None, metadata: Any = None) -> None:
+        self._reply, self._is_idle = None, False
+        self._request_id = self._send("shell", kind, content, metadata)
+
+    def greet(self) -> None:
+        self._request("kernel_info_request")
+
+    @property
+    def missed_status(self) -> bool:
+        """The reply is here, but not the status that follows it: we subscribed too late."""
+        return self._reply is not None and not self._is_idle
+
+    def execute(self, cell: Cell) -> None:
+        content = {
+            "code": cell.code,
+            "silent": False,
+            "store_history": True,
+            "user_expressions": {},
+            "allow_stdin": False,
+            "stop_on_error": False,
+        }
+        self._request("execute_request", content, {"stdin": cell.stdin, "role": cell.role})
+
+    def interrupt(self) -> None:
+        self._send("control", "interrupt_request")
+
+    def receive(self, seconds: float) -> Reply | None:
+        """The reply to the last request, once all of its output has come too."""
+        for socket, _ in self._poller.poll(round(seconds * 1000)):
+            try:
+                _, parts = self._session.feed_identities(socket.recv_multipart())
+                message = self._session.deserialize(parts)
+                if message["parent_header"].get("msg_id") == self._request_id:
+                    self._take(message["msg_type"], message["content"])
+            except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+                raise BrokenChannel from error
+        return self._reply if self._is_idle else None
+
+    def _take(self, kind: str, content: Any) -> None:
+        if kind == "status":
+            self._is_idle = content["execution_state"] == "idle"
+        elif kind == "stream":
+            self._write(content["name"], content["text"])
+        elif kind in ("execute_result", "display_data") and "text/plain" in content["data"]:
+            self._write("stdout", content["data"]["text/plain"] + "\n")
+        elif kind == "error":
+            text = "\n".join(content["traceback"]) or _error_line(content)
+            self._write("stderr", COLOURS.sub("", text) + "\n")
+        elif kind.endswith("_reply") and "dart_exec" in content:
+            self._reply = Reply.model_validate(content["dart_exec"])
+        elif kind.endswith("_reply") and content["status"] == "ok":
+            self._reply = Reply(status="ok")
+        elif kind.endswith("_reply"):
+            self._reply = Reply(status="error", error=_error_line(content))
+
+    def _write(self, name: str, text: str) -> None:
+        stream = self._capture.stdout if name == "stdout" else self._capture.stderr
+        stream.add(text.encode(errors="backslashreplace"))
+
+    def close(self) -> None:
+        self._context.destroy(linger=0)
+
+
+def _error_line(content: Any) -> str:
+    line = f"{content.get('ename') or 'Error'}: {content.get('evalue', '')}"
+    return line[:2000].encode(errors="backslashreplace").decode()

@@ -1,0 +1,1 @@
+"""A kernel's processes seen from outside: their pipes, limits and fork server."""

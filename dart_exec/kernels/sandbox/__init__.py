@@ -1,0 +1,1 @@
+"""Decides what a kernel may reach. The guest enforces it."""

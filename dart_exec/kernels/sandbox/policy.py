@@ -1,0 +1,82 @@
+"""Decides which protections this system can give, and says which it cannot."""
+
+import os
+import sys
+import warnings
+from dataclasses import dataclass
+from typing import Self
+
+from ...config import CodeExecCfg
+from ...errors import ConfigError, ExecutorError
+from ...guest.linux import landlock
+from ...guest.wire import Message
+from ..process.procfs import HAS_PROC
+from . import environment, seccomp
+
+ABI_VARIABLE = "DART_EXEC_LANDLOCK_ABI"
+
+_warned: set[str] = set()
+
+
+class SandboxWarning(RuntimeWarning):
+    """Cells run with fewer protections than `sandbox: auto` asks for."""
+
+
+@dataclass(frozen=True)
+class Support:
+    landlock_abi: int
+    has_seccomp: bool
+    has_proc: bool
+
+    @classmethod
+    def here(cls) -> Self:
+        if sys.platform != "linux":
+            return cls(0, False, False)
+        abi = landlock.abi_version()
+        if cap := os.environ.get(ABI_VARIABLE):
+            if not cap.isdecimal():
+                raise ConfigError(f"{ABI_VARIABLE} must be a whole number, not {cap!r}.")
+            abi = min(abi, int(cap))
+        return cls(abi, seccomp.is_available(), HAS_PROC)
+
+    @property
+    def missing(self) -> list[str]:
+        needs = {
+            "files and the caller's environment (needs Landlock, Linux 5.13)": self.landlock_abi,
+            "signals to other processes (needs Landlock ABI 6, Linux 6.12)": (
+                self.landlock_abi >= landlock.SCOPE_ABI
+            ),
+            "the network, file permissions and times, tracing, and children that leave their"
+            " session (needs seccomp and libseccomp)": self.has_seccomp,
+            "the limits on memory, processes and threads (needs Linux's /proc)": self.has_proc,
+        }
+        return [name for name, present in needs.items() if not present]
+
+
+def plan(cfg: CodeExecCfg, *, listens: bool, more_paths: list[str]) -> Message | None:
+    """What the template is to enforce, or None with the sandbox off."""
+    for path in (*cfg.read_paths, *cfg.write_paths):
+        if not os.path.exists(path):
+            raise ConfigError(f"{path!r}, in read_paths or write_paths, does not exist.")
+    if cfg.sandbox == "off":
+        return None
+    support = Support.here()
+    if missing := "; ".join(support.missing):
+        if cfg.sandbox == "require":
+            raise ExecutorError(f"`sandbox: require`, but this system cannot protect: {missing}.")
+        if missing not in _warned:
+            _warned.add(missing)
+            message = f"dart_exec runs cells here without protecting: {missing}."
+            warnings.warn(message, SandboxWarning, stacklevel=2)
+    abi = support.landlock_abi
+    program = b""
+    if support.has_seccomp:
+        program = seccomp.program(abi, network=cfg.allow_network, listens=listens)
+    return {
+        "filter": program.hex(),
+        "landlock": {
+            "abi": abi,
+            "read": environment.readable_paths(cfg, more_paths),
+            "write": [os.devnull, *cfg.write_paths],
+        },
+    }

@@ -1,0 +1,137 @@
+"""The system calls that a cell may not make: what Landlock does not cover."""
+
+import errno
+import os
+import socket
+import struct
+import tempfile
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from ...guest.linux import landlock, libc
+
+_REFUSED = """
+    ptrace process_vm_readv process_vm_writev process_madvise process_mrelease pidfd_getfd kcmp
+    move_pages migrate_pages perf_event_open bpf userfaultfd add_key request_key keyctl syslog
+    io_uring_setup io_uring_enter io_uring_register inotify_add_watch fanotify_init
+    shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink
+    unshare setns mount umount2 pivot_root chroot open_by_handle_at fsopen fsmount open_tree
+    ioprio_set
+""".split()  # noqa: SIM905
+# seccomp cannot see paths, and refusing these would break `shutil.copy` in the scratch folder.
+# The last two would let a child leave the group by which we count and kill it.
+_IGNORED = """
+    chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat utimensat
+    setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr setsid setpgid
+""".split()  # noqa: SIM905
+# They take their arguments in a struct, which we cannot see. libc falls back to the older calls.
+_ABSENT = ["clone3", "openat2"]
+# Ignored unless they name the calling thread as 0. ZeroMQ aborts if one of them fails.
+_SCHEDULING = ["sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr"]
+_SIGNALS = ["kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "pidfd_open"]
+# TIOCSTI, FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR, FS_IOC_SETVERSION, FS_IOC_ENABLE_VERITY
+_IOCTLS = (0x5412, 0x40086602, 0x401C5820, 0x40087602, 0x40806685)
+_CLONE_NEWUSER = 0x10000000
+_INT = 0xFFFFFFFF  # Linux ignores the upper half of an int argument, so we must as well.
+
+# Calls from 452 on (fchmodat2, setxattrat, ...) are newer than many a libseccomp, and have the
+# same numbers everywhere. Answer as an older Linux would, before the generated program runs.
+_NOTHING_NEWER = b"".join(
+    struct.pack("HBBI", *instruction)
+    for instruction in [(0x20, 0, 0, 0), (0x35, 0, 1, 452), (0x06, 0, 0, 0x50000 | errno.ENOSYS)]
+)
+
+Rule = tuple[int, str, list[Any]]
+
+
+@cache
+def _library() -> Any:
+    try:
+        libc.prctl(libc.PR_SET_SECCOMP, 2, 0)
+    except OSError as error:
+        if error.errno != errno.EFAULT:  # Only a Linux that has filters looks for the program.
+            return None
+    try:
+        import pyseccomp
+    except (ImportError, RuntimeError, OSError):  # It raises RuntimeError without libseccomp.
+        return None
+    return pyseccomp
+
+
+def is_available() -> bool:
+    return _library() is not None
+
+
+def call_number(name: str) -> int:
+    return int(_library().resolve_syscall(_library().Arch.NATIVE, name))
+
+
+def _equal(index: int, value: int, mask: int = _INT) -> Any:
+    return _library().Arg(index, _library().MASKED_EQ, mask, value & mask)
+
+
+def program(abi: int, *, network: bool, listens: bool) -> bytes:
+    """The filter for a kernel. One that `listens` may make Unix sockets, as Jupyter's must."""
+    return _compile([*_always(), *_sockets(network, listens), *_for_old_landlock(abi)])
+
+
+def no_unix_sockets() -> bytes:
+    """For a kernel that may connect, once it has made the sockets that it listens on."""
+    return _compile([(errno.EPERM, "socket", [_equal(0, socket.AF_UNIX)])])
+
+
+def _always() -> Iterator[Rule]:
+    lib = _library()
+    yield from ((errno.EPERM, name, []) for name in _REFUSED)
+    yield from ((0, name, []) for name in _IGNORED)
+    yield from ((errno.ENOSYS, name, []) for name in _ABSENT)
+    yield from ((0, name, [lib.Arg(0, lib.NE, 0)]) for name in _SCHEDULING)
+    yield errno.EPERM, "prlimit64", [lib.Arg(0, lib.NE, 0)]
+    yield from ((errno.EPERM, "setpriority", [lib.Arg(index, lib.NE, 0)]) for index in (0, 1))
+    yield from ((errno.EPERM, "ioctl", [_equal(1, request)]) for request in _IOCTLS)
+    yield errno.EPERM, "clone", [_equal(0, _CLONE_NEWUSER, _CLONE_NEWUSER)]
+
+
+def _sockets(network: bool, listens: bool) -> Iterator[Rule]:
+    lib = _library()
+    families = {socket.AF_UNIX} if listens else set()
+    families |= {socket.AF_INET, socket.AF_INET6} if network else set()
+    # ZeroMQ lists the network interfaces through netlink, and aborts on any other error.
+    yield errno.EOPNOTSUPP, "socket", [lib.Arg(0, lib.EQ, socket.AF_NETLINK)]
+    yield errno.EPERM, "socket", [lib.Arg(0, lib.GT, socket.AF_NETLINK)]
+    for family in sorted(set(range(socket.AF_NETLINK)) - families):
+        yield errno.EPERM, "socket", [lib.Arg(0, lib.EQ, family)]
+    yield errno.EPERM, "socketpair", [lib.Arg(0, lib.NE, socket.AF_UNIX)]
+    # A datagram socket can send to any address without connecting.
+    for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
+        for name in ("socket", "socketpair") if listens else ("socketpair",):
+            yield errno.EPERM, name, [lib.Arg(0, lib.EQ, socket.AF_UNIX), _equal(1, kind, 0xF)]
+    if not network:
+        yield errno.EPERM, "connect", []
+
+
+def _for_old_landlock(abi: int) -> Iterator[Rule]:
+    if 0 < abi < landlock.TRUNCATE_ABI:
+        yield errno.EPERM, "truncate", []
+        # O_TRUNC empties a file even if it is not opened for writing.
+        for name, flags in (("open", 1), ("openat", 2)):
+            for mode in (os.O_RDONLY, os.O_ACCMODE):
+                mask = os.O_TRUNC | os.O_ACCMODE
+                yield errno.EPERM, name, [_equal(flags, os.O_TRUNC | mode, mask)]
+    if abi < landlock.SCOPE_ABI:
+        # Pools need `kill`, so it stays. But spare the caller, its group, and "everyone".
+        yield from ((errno.EPERM, name, [_equal(0, os.getpid())]) for name in _SIGNALS)
+        yield from ((errno.EPERM, "kill", [_equal(0, pid)]) for pid in {-1, -os.getpgrp()} - {0})
+
+
+def _compile(rules: list[Rule]) -> bytes:
+    lib = _library()
+    rule_set = lib.SyscallFilter(lib.ALLOW)
+    for code, name, conditions in rules:
+        if (number := call_number(name)) >= 0:  # Not every architecture has every call.
+            rule_set.add_rule(lib.ERRNO(code), number, *conditions)
+    with tempfile.TemporaryFile(buffering=0) as file:
+        rule_set.export_bpf(file)
+        file.seek(0)
+        return _NOTHING_NEWER + file.read()

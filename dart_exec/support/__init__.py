@@ -1,0 +1,1 @@
+"""Text files, threads and optional imports. It knows nothing of cells."""

@@ -1,0 +1,1 @@
+"""Finds cells and output blocks in text. No I/O."""

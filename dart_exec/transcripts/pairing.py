@@ -1,0 +1,94 @@
+"""Pairs the cells of a finished transcript with their outputs. It may span several messages."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Literal, NamedTuple
+
+from .reader import check_transcript, is_begun_output
+from .scanner import Block, Markers, scan
+
+Author = Literal["model", "tool", "function", "other"]
+
+
+class Part(NamedTuple):
+    """A text, or one message of a chat. Only a model's cells count; a tool's text is an output.
+
+    A function's text answers an entry of `tool_calls`, and so no cell.
+    """
+
+    text: str
+    author: Author = "model"
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A cell, the output that follows it if there is one, and the parts that they are in."""
+
+    cell: Block
+    cell_part: int
+    output: Block | None = None
+    output_part: int = 0
+    is_bare: bool = False
+    """The output is a tool's whole message, with no markers."""
+
+    @property
+    def is_answered(self) -> bool:
+        return self.output is not None and not is_begun_output(self.output)
+
+
+def read_turns(markers: Markers, parts: Sequence[Part]) -> list[Turn]:
+    turns: list[Turn] = []
+    n_waiting = 0  # The last so many turns have no output.
+    replies: list[tuple[Block, int, bool]] = []
+
+    def pair() -> None:
+        """One reply to several cells is the last one's, as it is in a single text."""
+        nonlocal n_waiting
+        first = len(turns) - min(n_waiting, len(replies))
+        for number, (output, part, is_bare) in zip(range(first, len(turns)), replies, strict=False):
+            turns[number] = replace(turns[number], output=output, output_part=part, is_bare=is_bare)
+        n_waiting = 0
+        replies.clear()
+
+    for index, (text, author) in enumerate(parts):
+        check_transcript(text)
+        blocks = [] if author == "function" else scan(markers, text)
+        has_output = any(block.kind == "output" for block in blocks)
+        if is_bare := author == "tool" and not has_output:
+            blocks = [Block("output", text, 0, len(text), closed=True)]
+        elif not has_output and text.strip():  # The talk has moved on.
+            pair()
+        for block, following in zip_longest(blocks, blocks[1:]):
+            if block.kind == "output":
+                replies.append((block, index, is_bare))
+                if author == "model" and not _adjoins(text, block, following):
+                    pair()
+                continue
+            is_cell = author == "model" and bool(block.code)
+            if replies or not is_cell:
+                pair()
+            if is_cell:
+                turns.append(Turn(block, index))
+                n_waiting += 1
+    pair()
+    return turns
+
+
+def _adjoins(text: str, output: Block, following: Block | None) -> bool:
+    if not following or following.kind != "output" or is_begun_output(following):
+        return False
+    return not text[output.end : following.start].strip()
+
+
+def stray_outputs(
+    markers: Markers, parts: Sequence[Part], turns: Sequence[Turn]
+) -> Iterator[tuple[int, Block]]:
+    """The model's output blocks that are in no turn, each with the number of cells before it."""
+    paired = {(turn.output_part, turn.output) for turn in turns}
+    n_cells = 0
+    for index, (text, author) in enumerate(parts):
+        for block in scan(markers, text) if author == "model" else []:
+            n_cells += bool(block.code)
+            if block.kind == "output" and block.body.strip() and (index, block) not in paired:
+                yield n_cells, block

@@ -1,0 +1,69 @@
+"""What a transcript holds, and what is left to do in it."""
+
+from dataclasses import dataclass, field, replace
+
+from ..errors import InputError
+from .scanner import Block, Markers, Scanner
+
+MAX_TRANSCRIPT_CHARS = 16_000_000
+
+
+def check_transcript(text: str) -> None:
+    if not isinstance(text, str):
+        raise TypeError(f"A transcript is a str, not {type(text).__name__}.")
+    if len(text) > MAX_TRANSCRIPT_CHARS:
+        raise InputError(
+            f"The transcript has {len(text):,} characters; the limit is {MAX_TRANSCRIPT_CHARS:,}."
+        )
+
+
+@dataclass(slots=True)
+class Reading:
+    cells: list[str] = field(default_factory=list)
+    n_outputs: int = 0
+    pending: bool = False
+    output_begun: bool = False
+    """The text ends in an opening output marker, as it does when a server keeps a stop string."""
+    prose_fence: str = ""
+
+    @property
+    def todo(self) -> int:
+        if self.pending:
+            return 0
+        return 2 if self.n_outputs > len(self.cells) else 1
+
+    def add(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            self.output_begun = is_begun_output(block)
+            if code := block.code:
+                self.cells.append(code)
+                self.pending = True
+            elif block.kind == "output" and not self.output_begun:
+                self.n_outputs += 1
+                self.pending = False
+
+
+def is_begun_output(block: Block) -> bool:
+    return block.kind == "output" and not block.closed and not block.body.strip()
+
+
+class Reader:
+    """Reads a transcript again and again as it grows, scanning only what is new."""
+
+    def __init__(self, markers: Markers) -> None:
+        self._markers = markers
+        self._restart()
+
+    def _restart(self) -> None:
+        self._text, self._scanner, self._settled = "", Scanner(self._markers), Reading()
+
+    def read(self, text: str) -> Reading:
+        check_transcript(text)
+        if not text.startswith(self._text):
+            self._restart()
+        self._settled.add(self._scanner.feed(text[len(self._text) :]))
+        self._text = text
+        blocks, prose_fence = self._scanner.finished()
+        reading = replace(self._settled, cells=self._settled.cells.copy(), prose_fence=prose_fence)
+        reading.add(blocks)
+        return reading

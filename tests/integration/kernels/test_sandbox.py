@@ -1,0 +1,211 @@
+"""Each guard as a user would meet it. Every attempt is also made unconfined, and must succeed."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import warnings
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+from support import cli, linux_only, printed, python
+
+from dart_exec import CodeExecCfg, ConfigError, Executor, ExecutorError, SandboxWarning
+from dart_exec.guest.linux.landlock import abi_version
+from dart_exec.kernels.sandbox import policy
+
+pytestmark = linux_only
+
+# name: (the Landlock ABI that it needs, a cell that ends without an error if it gets through)
+ATTEMPTS = {
+    "read": (1, "open(file).read()"),
+    "list": (1, "os.listdir(folder)"),
+    "append": (1, "open(file, 'a').write('!')"),
+    "create": (1, "open(folder + '/new', 'w')"),
+    "delete": (1, "os.remove(folder + '/doomed')"),
+    "move": (1, "os.rename(folder + '/movable', 'mine')"),
+    "hard link": (1, "os.link(file, 'hard'); open('hard').read()"),
+    "symbolic link": (1, "os.symlink(file, 'soft'); open('soft').read()"),
+    "subprocess": (1, "subprocess.run(['cat', file], check=True)"),
+    "truncate": (1, "os.truncate(listed, 1)"),
+    "truncate on open": (1, "os.open(listed, os.O_RDONLY | os.O_TRUNC)"),
+    "write a listed file": (1, "open(listed, 'a')"),
+    "another session": (1, "os.listdir(neighbour)"),
+    "shared memory": (1, "os.listdir('/dev/shm')"),
+    "environment in /proc": (1, "open(f'/proc/{other}/environ').read()"),
+    "chmod": (0, "os.chmod(file, 0o640); assert os.stat(file).st_mode & 0o777 == 0o640"),
+    "fchmod": (
+        0,
+        "os.fchmod(os.open(listed, 0), 0o640); assert os.stat(listed).st_mode % 512 == 0o640",
+    ),
+    "utime": (0, "os.utime(file, (5, 5)); assert os.stat(file).st_mtime == 5"),
+    "tcp": (0, "socket.create_connection(tcp, 5)"),
+    "udp": (0, "socket.socket(type=socket.SOCK_DGRAM).sendto(b'!', udp)"),
+    "listen": (0, "socket.create_server(('127.0.0.1', 0))"),
+    "unix": (0, "socket.socket(socket.AF_UNIX).connect(folder + '/stream')"),
+    "unix datagram": (
+        0,
+        "socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'!', folder + '/dgram')",
+    ),
+    "signal the caller": (0, "os.kill(caller, 0)"),
+    "signal the template": (6, "os.kill(os.getppid(), 0)"),
+    "signal a session": (6, "os.kill(neighbour_pid, 0)"),
+    "signal another program": (6, "os.kill(other, 0)"),
+    "trace": (0, "assert ctypes.CDLL(None).ptrace(0x4206, other, None, None) == 0"),
+    "limit another program": (0, "resource.prlimit(other, resource.RLIMIT_CORE, (0, 0))"),
+    "slow another program": (0, "os.setpriority(os.PRIO_PROCESS, other, 19)"),
+    "leave the session": (
+        0,
+        "p = subprocess.Popen(['sleep', '9'], start_new_session=True)\n"
+        "sid = os.getsid(p.pid); p.kill(); assert sid == p.pid",
+    ),
+}
+# It lets anyone trace it, so that Yama does not hide a missing guard.
+BYSTANDER = "import ctypes, sys; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1)); input()"
+
+
+@contextmanager
+def surroundings(**settings):
+    """A session that knows of files, servers and processes made for it to try."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        for name in ("file", "listed", "doomed", "movable"):
+            (folder / name).write_text("private")
+        tcp = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        udp = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        udp.bind(("127.0.0.1", 0))
+        stack.enter_context(socket.create_server(f"{folder}/stream", family=socket.AF_UNIX))
+        stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)).bind(
+            f"{folder}/dgram"
+        )
+        other = subprocess.Popen([sys.executable, "-c", BYSTANDER], stdin=subprocess.PIPE)
+        stack.callback(other.communicate, b"\n")
+        cfg = CodeExecCfg(read_paths=[folder / "listed"], timeout=30, **settings)
+        with warnings.catch_warnings(action="ignore", category=SandboxWarning):
+            executor = stack.enter_context(Executor(cfg))
+        neighbour, session = executor.session(), executor.session()
+        names = {
+            "folder": str(folder),
+            "file": f"{folder}/file",
+            "listed": f"{folder}/listed",
+            "tcp": tcp.getsockname(),
+            "udp": udp.getsockname(),
+            "caller": os.getpid(),
+            "other": other.pid,
+            "neighbour": str(neighbour.scratch),
+            "neighbour_pid": int(printed(neighbour, "import os; os.getpid()")),
+        }
+        printed(session, f"import ctypes, os, resource, socket, subprocess; vars().update({names})")
+        yield session
+
+
+def got_through(session, names):
+    results = {name: session.run(ATTEMPTS[name][1]) for name in names}
+    assert {result.status for result in results.values()} <= {"ok", "error"}
+    return {name for name, result in results.items() if result.status == "ok"}
+
+
+def test_every_attempt_succeeds_with_the_sandbox_off(kernel):
+    with surroundings(kernel=kernel, sandbox="off") as session:
+        assert got_through(session, ATTEMPTS) == set(ATTEMPTS)
+
+
+ORDINARY_WORK = """
+import multiprocessing, shutil, sqlite3, tempfile, sys
+assert open(listed).read() == 'private'
+assert os.getcwd() == os.path.expanduser('~') == tempfile.gettempdir()
+os.mkdir('a'); open('a/f', 'w').write('text'); shutil.copy2('a/f', 'g'); shutil.move('g', 'a/h')
+sqlite3.connect('db').execute('create table t (x)')
+with multiprocessing.Pool(2) as pool: assert pool.map(abs, [-1]) == [1]
+subprocess.run([sys.executable, '-c', 'import fractions'], check=True)
+"""
+
+
+@pytest.mark.parametrize("cap", [0, 1, 4, 6, 99])
+def test_what_holds_at_each_landlock_abi(kernel, cap, monkeypatch):
+    monkeypatch.setenv(policy.ABI_VARIABLE, str(cap))
+    promised = [name for name, (abi, _) in ATTEMPTS.items() if abi <= min(cap, abi_version())]
+    with surroundings(kernel=kernel) as session:
+        assert got_through(session, promised) == set()
+        assert printed(session, ORDINARY_WORK + "pass") == ""
+
+
+def test_the_scientific_stack_works_confined(session):
+    code = """
+import matplotlib.pyplot as plt, numpy, scipy.optimize, sympy
+plt.plot(numpy.arange(3)); plt.savefig('plot.png'); plt.close()
+root = scipy.optimize.brentq(lambda x: x - 2, 0, 5)
+round(root), sympy.isprime(97), open('plot.png', 'rb').read(4)
+"""
+    assert printed(session, code) == r"(2, True, b'\x89PNG')"
+
+
+def test_the_network_opens_on_purpose_but_unix_sockets_do_not(kernel):
+    with surroundings(kernel=kernel, allow_network=True) as session:
+        tried = ["tcp", "udp", "unix", "unix datagram"]
+        assert got_through(session, tried) == {"tcp", "udp"}
+
+
+def test_variables_and_paths_open_on_purpose(kernel, tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET_KEY", "hidden")
+    monkeypatch.setenv("CHOSEN", "shown")
+    cfg = CodeExecCfg(kernel=kernel, pass_env=["CHOSEN"], write_paths=[tmp_path])
+    with Executor(cfg) as executor, executor.session() as session:
+        code = "import os; print(os.getenv('SECRET_KEY'), os.getenv('CHOSEN'))"
+        assert printed(session, code) == "None shown"
+        printed(session, f"open('{tmp_path}/out', 'w').write('x')")
+    assert (tmp_path / "out").read_text() == "x"
+    with pytest.raises(ConfigError, match="does not exist"):
+        Executor(CodeExecCfg(read_paths=[tmp_path / "typo"])).session()
+
+
+def test_installed_libraries_are_readable_but_the_callers_project_is_not(tmp_path):
+    for name in ("project/answers.py", "target/library.py", "target/library-1.dist-info/RECORD"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("value = 1")
+    cells = [["import library"], [f"open('{tmp_path}/project/answers.py')"]]
+    code = f"import dart_exec; print(*(r[0].status for r in dart_exec.Executor().map({cells})))"
+    env = {"PYTHONPATH": f"{tmp_path}/project:{tmp_path}/target", "LD_LIBRARY_PATH": f"{tmp_path}"}
+    assert python(code, cwd=tmp_path / "project", env=env) == "ok error"
+
+
+def test_auto_warns_once_and_require_refuses(monkeypatch):
+    monkeypatch.setenv(policy.ABI_VARIABLE, "4")
+    monkeypatch.setattr(policy, "_warned", set())
+    with pytest.warns(SandboxWarning, match="signals") as caught, Executor(), Executor():
+        assert len(caught) == 1
+    with pytest.raises(ExecutorError, match="signals"), Executor(CodeExecCfg(sandbox="require")):
+        pass
+
+
+def test_the_jupyter_kernel_needs_nothing_of_linux():
+    code = """
+import os, sys, warnings, dart_exec
+from dart_exec.kernels.process import procfs as processes
+import dart_exec.kernels.jupyter.kernel
+sys.platform, sys.modules['pyseccomp'], processes.HAS_PROC = 'darwin', None, False
+processes._read, processes._list = lambda path: b'', lambda path: []
+del os.sched_getaffinity
+with warnings.catch_warnings(record=True) as caught, dart_exec.Executor() as executor:
+    session = executor.session()
+    cells = ['a = 1', 'while 1: pass', 'import os; os._exit(1)']
+    cells.append('import sys; a, "ipykernel" in sys.modules')
+    results = [session.run(code, 1) for code in cells]
+print(*(result.status for result in results), results[-1].stdout.strip())
+assert caught[0].category is dart_exec.SandboxWarning
+"""
+    assert python(code) == "ok timeout crashed ok (1, True)"
+
+
+def test_the_doctor_tells_what_holds(tmp_path):
+    lines = cli("doctor", env={policy.ABI_VARIABLE: "4"}, text=True).stdout.splitlines()[2:]
+    assert [line for line in lines if not line.startswith("holds")] == [
+        "MISSING  other processes cannot be signalled"
+    ]
+    lifted = "memory_mb", "processes", "threads", "file_mb", "scratch_mb"
+    (tmp_path / "c.yaml").write_text("sandbox: off\n" + "".join(f"max_{n}: null\n" for n in lifted))
+    done = cli("doctor", "--config", tmp_path / "c.yaml", text=True)
+    assert done.returncode == 1
+    assert done.stdout.count("MISSING") >= len(lines) - 2  # Time is always limited; Yama may be on.

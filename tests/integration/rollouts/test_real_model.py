@@ -1,0 +1,103 @@
+"""SmolLM2-135M-Instruct. Left alone it invents a wrong product, so only real execution passes."""
+
+import math
+import os
+
+import openai
+import pytest
+from support import cli
+
+from dart_exec import (
+    CodeExecCfg,
+    CompletionsBackend,
+    LlamaServerBackend,
+    RolloutLoop,
+    TransformersBackend,
+    solve,
+)
+from dart_exec.rollouts.prompts import default_template, tool_examples
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUESTION, PRODUCT = "What is 1234 * 5678?", "7006652"
+PROMPT = default_template(CodeExecCfg(), use_code=True).replace("{question}", QUESTION)
+OPTIONS = {"temperature": 0, "max_tokens": 120, "stop": ["\nQuestion:"]}
+
+
+def server(variable):
+    if not (url := os.environ.get(variable)):
+        pytest.skip(f"{variable} does not name a server; `.ci/tiny-model` starts llama-server")
+    return openai.OpenAI(base_url=url, api_key="none")
+
+
+@pytest.fixture
+def llama():
+    return server("DART_EXEC_LLAMA_URL")
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    if not os.environ.get("DART_EXEC_LLAMA_URL"):
+        pytest.skip("DART_EXEC_LLAMA_URL is not set, so the model may not have been downloaded")
+    return pytest.importorskip("transformers").AutoTokenizer.from_pretrained(MODEL)
+
+
+def check(rollout):
+    assert (rollout.end, rollout.results[0].stdout) == ("answer", PRODUCT + "\n")
+    assert PRODUCT in rollout.segments[-1].text
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("variable", ["DART_EXEC_LLAMA_URL", "DART_EXEC_TRANSFORMERS_URL"])
+def test_a_fenced_rollout(default, variable, stream):
+    backend = CompletionsBackend(server(variable), MODEL, stream=stream)
+    check(RolloutLoop(backend, default, **OPTIONS).run(PROMPT))
+
+
+def test_a_tool_call(llama):
+    answer, codes, _ = solve(
+        llama, MODEL, QUESTION, history=tool_examples(), temperature=0, max_tokens=300
+    )
+    assert (answer, len(codes)) == (int(PRODUCT), 1)
+
+
+@pytest.mark.parametrize("flags", [[], ["--tools"]])
+def test_the_command(llama, flags):
+    done = cli("solve", QUESTION, "--base-url", llama.base_url, "--model", MODEL, *flags, text=True)
+    assert done.returncode == 0, done.stderr
+    assert f"```output\n{PRODUCT}\n```" in done.stdout
+
+
+def check_tokens(backend, executor, tokenizer):
+    loop = RolloutLoop(backend, executor, **OPTIONS)
+    rollout = loop.run(PROMPT)
+    check(rollout)
+    prompt_ids, ids, logprobs, mask = rollout.for_trl().values()
+    assert prompt_ids == tokenizer.encode(PROMPT)
+    assert tokenizer.decode(ids, skip_special_tokens=True) == rollout.text
+    inserted = [id_ for id_, sampled in zip(ids, mask, strict=True) if not sampled]
+    assert tokenizer.decode(inserted) == f"```output\n{PRODUCT}\n```\n"
+    assert all(-math.inf < value <= 0 for value in logprobs)
+
+    printed = loop.run(PROMPT + "```python\nprint('<|im_' + 'end|>')\n").segments[1]
+    assert "<|im_end|>" in printed.text
+    assert not set(printed.ids) & set(tokenizer.all_special_ids)
+    return prompt_ids, ids, logprobs, mask
+
+
+def test_token_exact_on_llama_server(default, llama, tokenizer):
+    check_tokens(LlamaServerBackend(llama, tokenizer), default, tokenizer)
+
+
+def test_token_exact_in_process(default, tokenizer):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    prompt_ids, ids, logprobs, mask = check_tokens(
+        TransformersBackend(model, tokenizer), default, tokenizer
+    )
+    # A trainer's one pass over the whole sequence must find the logprobs that were sampled.
+    with torch.no_grad():
+        scores = (
+            model(torch.tensor([prompt_ids + ids])).logits[0, len(prompt_ids) - 1 :].log_softmax(-1)
+        )
+    again = [float(scores[n, id_]) * mask[n] for n, id_ in enumerate(ids)]
+    assert logprobs == pytest.approx(again, abs=1e-3)
