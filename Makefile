@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(VENV)/.installed
 	@$(BIN)/dart-exec run examples/sample.md
@@ -14,6 +14,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
+
+docs: $(VENV)/.installed-dev
+	PYTHONPATH=tests/helpers $(BIN)/python tests/manual/test_docs.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

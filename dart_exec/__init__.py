@@ -4,13 +4,20 @@ import sys
 
 from . import rollouts
 from .config import CodeExecCfg
-from .errors import BackendError, ConfigError, ExecutorError, InputError
+from .datasets.questions import solve
+from .errors import (
+    BackendError,
+    ConfigError,
+    DartExecError,
+    ExecutorError,
+    InputError,
+    SandboxWarning,
+)
 from .exec import exec_cells
 from .execution.executor import Executor
 from .execution.session import Session
-from .execution.tool_helpers import execute_with_timeout, run_python
+from .execution.tool_helpers import RUN_PYTHON_TOOL, execute_with_timeout, run_python
 from .grading.answers import extract_answer
-from .kernels.sandbox.policy import SandboxWarning
 from .result import CellResult, Recovery, Status
 from .rollouts.backends.base import Backend, Chunk, Request
 from .rollouts.backends.endpoint import build_client_and_model
@@ -18,7 +25,7 @@ from .rollouts.backends.local import TransformersBackend, VLLMBackend
 from .rollouts.backends.remote import ChatBackend, CompletionsBackend, LlamaServerBackend
 from .rollouts.loop import RolloutLoop
 from .rollouts.rollout import End, Rollout, Segment
-from .rollouts.tools import RUN_PYTHON_TOOL, solve
+from .support.version import __version__
 
 __all__ = [
     "RUN_PYTHON_TOOL",
@@ -30,6 +37,7 @@ __all__ = [
     "CodeExecCfg",
     "CompletionsBackend",
     "ConfigError",
+    "DartExecError",
     "End",
     "Executor",
     "ExecutorError",
@@ -45,6 +53,7 @@ __all__ = [
     "Status",
     "TransformersBackend",
     "VLLMBackend",
+    "__version__",
     "build_client_and_model",
     "exec_cells",
     "execute_with_timeout",

@@ -4,7 +4,11 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 
-class InputError(ValueError):
+class DartExecError(Exception):
+    """The base of every error that dart_exec raises on purpose."""
+
+
+class InputError(DartExecError, ValueError):
     """The caller gave us something that we cannot use. The message names the cause."""
 
 
@@ -12,12 +16,16 @@ class ConfigError(InputError):
     """A config id, file, setting or value is wrong."""
 
 
-class ExecutorError(RuntimeError):
+class ExecutorError(DartExecError, RuntimeError):
     """The executor could not do its work, through no fault of the cell."""
 
 
-class BackendError(RuntimeError):
+class BackendError(DartExecError, RuntimeError):
     """A model cannot be used at all: its address, key or name is wrong."""
+
+
+class SandboxWarning(RuntimeWarning):
+    """Cells run with fewer protections than `sandbox: auto` asks for."""
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:

@@ -1,38 +1,12 @@
 """DART-Math's interface. A program that imports `dart_math.exec` can import this instead."""
 
-import os
-import threading
 from collections.abc import Iterable
 
-from .config import CodeExecCfg, ConfigLike, as_config
-from .execution.executor import Executor, run_all
+from .config import CodeExecCfg, ConfigLike
+from .execution.executor import run_all
+from .execution.shared import shared_executor
 
 __all__ = ["CodeExecCfg", "exec_cells"]
-
-_MAX_EXECUTORS = 4
-_executors: dict[tuple[object, ...], Executor] = {}
-_lock = threading.Lock()
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
-
-
-def shared_executor(cfg: ConfigLike | None) -> Executor:
-    """The executor for these settings. Only the few that were used last are kept."""
-    cfg = as_config(CodeExecCfg() if cfg is None else cfg)
-    key = tuple(vars(cfg).values())
-    with _lock:
-        executor = _executors.pop(key) if key in _executors else Executor(cfg)
-        _executors[key] = executor
-        # A dropped executor closes itself when its last session does, so no caller is cut off.
-        dropped = [_executors.pop(old) for old in list(_executors)[:-_MAX_EXECUTORS]]
-    dropped.clear()  # Outside the lock, because closing takes a moment.
-    return executor
 
 
 def exec_cells(cells: Iterable[str], cfg: ConfigLike | None = None) -> tuple[str, str]:

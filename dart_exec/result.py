@@ -1,7 +1,8 @@
 """What became of one cell."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from enum import StrEnum
+from typing import Any
 
 from .support.html import card, panel
 
@@ -25,20 +26,23 @@ class Recovery(StrEnum):
     RESET = "reset"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class CellResult:
     """The outcome of one cell.
 
     Attributes:
         status: How the cell ended.
         stdout: What it printed, followed by its last expression.
-        stderr: What it wrote there, followed by any traceback, followed by `notice`.
+        stderr: `raw_stderr`, `traceback` and `notice`, one after the other.
         seconds: Wall time from its start to its end, without the wait for a worker.
         error: The end of the traceback, such as `KeyError: 'width'`, if there was one.
         notice: Our words to the model, if the cell was stopped or variables were lost.
         recovery: What became of the variables in that case.
         exit_code: The code it passed to `exit()` or died with; negative for a signal.
         images: The figures that it showed, as PNG, if `max_image_bytes` allows any.
+        exception: The name of the exception's class, such as `KeyError`.
+        traceback: The whole traceback.
+        raw_stderr: What the cell itself wrote to standard error. None in a result made by hand.
     """
 
     status: Status
@@ -50,7 +54,33 @@ class CellResult:
     recovery: Recovery | None = None
     exit_code: int | None = None
     images: tuple[bytes, ...] = field(default=(), repr=False)
+    _: KW_ONLY
+    exception: str = field(default="", repr=False, compare=False)
+    traceback: str = field(default="", repr=False, compare=False)
+    raw_stderr: str | None = field(default=None, repr=False, compare=False)
+
+    def __setstate__(self, state: dict[str, Any] | list[Any]) -> None:
+        if isinstance(state, list):  # As the first release pickled it, without the parts of stderr.
+            state = dict(zip((each.name for each in fields(self)), state, strict=False))
+            if state["notice"]:
+                state["raw_stderr"] = state["stderr"].removesuffix(state["notice"] + "\n")
+        vars(self).update(state)
 
     def _repr_html_(self) -> str:
         stderr = panel(self.stderr, "output" if self.status is Status.OK else "failure")
         return card(f"{self.status}, {self.seconds:.3f} s", panel(self.stdout, "output"), stderr)
+
+
+def stderr_without_notice(result: CellResult) -> str:
+    if result.raw_stderr is None:
+        return result.stderr
+    return followed_by(result.raw_stderr, result.traceback)
+
+
+def followed_by(text: str, lines: str) -> str:
+    """`lines`, if there are any, start a line of their own and end in a newline."""
+    if not lines:
+        return text
+    if text and not text.endswith("\n"):
+        text += "\n"
+    return text + lines.removesuffix("\n") + "\n"

@@ -1,18 +1,19 @@
 """The `dart-exec` command: arguments in, library calls out."""
 
 import io
+import logging
 import os
 import signal
 import sys
 import warnings
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from ..errors import BackendError, ExecutorError, InputError
+from ..errors import DartExecError
+from ..support.version import __version__
 from . import configs, convert, doctor, run, serve, solve, verify
-from .common import say
+from .common import LogHandler, say
 
 app = typer.Typer(
     help="Run the code in language-model transcripts, as a notebook would.",
@@ -39,12 +40,13 @@ def _version(
     wanted: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
 ) -> None:
     if wanted:
-        print(version("dart-exec"))
+        print(__version__)
         raise typer.Exit
 
 
 def main() -> None:
     warnings.showwarning = lambda message, *args, **kwargs: say(f"warning: {message}")
+    logging.getLogger("dart_exec").addHandler(LogHandler(logging.WARNING))
     if isinstance(sys.stdout, io.TextIOWrapper):  # A job's locale may be plain ASCII.
         sys.stdout.reconfigure(errors="backslashreplace")
     # Unwind on a scheduler's SIGTERM, so that files are closed and kernels ended in order.
@@ -54,6 +56,6 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python complains again as it exits.
         sys.exit(1)
-    except (InputError, BackendError, ExecutorError, OSError) as error:
+    except (DartExecError, OSError) as error:
         say(f"error: {error}")
         sys.exit(2)

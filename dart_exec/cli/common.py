@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import logging
 import re
 import sys
 from typing import Annotated
@@ -35,6 +36,13 @@ def load_config(name: str, **flags: object) -> CodeExecCfg:
 def say(message: str) -> None:
     """Tell the person at the terminal. Standard output is kept for data."""
     print(f"dart-exec: {printable(message)}", file=sys.stderr)
+
+
+class LogHandler(logging.Handler):
+    """Shows the library's log to the person at the terminal."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"{record.levelname.lower()}: {self.format(record)}")
 
 
 def printable(text: str) -> str:

@@ -4,8 +4,10 @@ from typing import Annotated
 
 from typer import Argument
 
+from ..config import dialect_of
 from ..datasets.io.ipynb import read_notebook, to_notebook, to_transcript
 from ..datasets.io.resumable import check_not_input, check_unused
+from ..datasets.io.source import open_source
 from ..support.textio import replacing
 from . import file_options
 from .common import Config, load_config
@@ -18,13 +20,17 @@ def convert(
     overwrite: file_options.Overwrite = False,
 ) -> None:
     """Turn a transcript into a notebook, or a notebook into a transcript. It runs nothing."""
-    cfg = load_config(config)
+    dialect = dialect_of(load_config(config))
     if output:
         check_not_input(output, file)
         check_unused(output, overwrite)
-    with file_options.opened(file) as stream:
-        text = file_options.whole_text(stream, file)
+    with open_source(file) as source:
+        text = source.text()
     is_notebook = file.suffix.lower() == ".ipynb"
-    text = to_transcript(cfg, read_notebook(text, file)) if is_notebook else to_notebook(cfg, text)
+    text = (
+        to_transcript(dialect, read_notebook(text, file))
+        if is_notebook
+        else to_notebook(dialect, text)
+    )
     with replacing(output) if output else sys.stdout.buffer as target:
         target.write(text.encode(errors="backslashreplace"))

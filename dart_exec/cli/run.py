@@ -4,17 +4,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..config import CodeExecCfg
-from ..datasets.io.reader import holds_rows
+from ..config import CodeExecCfg, dialect_of
+from ..datasets.io.fields import transcript_field
 from ..datasets.io.resumable import check_unused
-from ..datasets.jobs.run import Run
-from ..execution.executor import Executor
-from ..execution.fill_outputs import fill
-from ..result import Status
-from ..support.textio import BOM, decode, replacing, sniff_encoding
-from ..transcripts.pairing import Part
+from ..datasets.io.source import Source, open_source
+from ..datasets.jobs.run import RunJob, run_transcript
+from ..datasets.runner.batch import Batch
+from ..datasets.views.summaries import RunSummary
+from ..support.textio import replacing
 from . import file_options
 from .common import Config, MaxCalls, Timeout, TruncLen, Workers, load_config, say
+from .progress import follow
 
 
 def run(
@@ -41,31 +41,26 @@ def run(
         trunc_len=trunc_len,
         max_n_workers=max_n_workers,
     )
-    work = file_options.FileWork(file, output, overwrite, resume, shard, ray)
-    with file_options.opened(file) as stream:
-        if not field and not holds_rows(file, stream):
-            work.refuse_for("one transcript")
-            _run_transcript(cfg, file_options.whole(stream, file), work, replace, seed)
+    batch, summary = Batch(file, output, overwrite, resume, shard, ray), RunSummary()
+    with open_source(file) as source:
+        if not field and not source.holds_rows():
+            _run_one(cfg, source, batch, replace, seed)
             return
-        sample, rows = file_options.sampled(stream, file)
-        job = Run(cfg, file_options.transcript_field(cfg, sample, field), seed, replace)
-        counts = work.do(job, rows, prints=True)
-    cells = file_options.listing(counts, [*Status, "capped"])
-    say(f"{file_options.rows_line(counts)}; cells in this run: {cells}")
+        job = RunJob(cfg, transcript_field(dialect_of(cfg), source.sample, field), seed, replace)
+        rows = follow(job, source.rows(), batch, lambda row, record: summary.add(record))
+    say(f"{rows}; {summary}")
 
 
-def _run_transcript(
-    cfg: CodeExecCfg, data: bytes, work: file_options.FileWork, replace: bool, seed: int | None
+def _run_one(
+    cfg: CodeExecCfg, source: Source, batch: Batch, replace: bool, seed: int | None
 ) -> None:
-    if work.output:
-        check_unused(work.output, work.overwrite)
-    text = decode(data, work.source, keep_bad_bytes=True)
-    bom = BOM if text.startswith(BOM) else ""
-    with Executor(cfg) as executor, executor.session(seed) as session:
-        filled = fill(session, cfg, [Part(text.removeprefix(bom))], replace)
-    with replacing(work.output) if work.output else sys.stdout.buffer as stream:
-        stream.write((bom + filled.texts[0]).encode(sniff_encoding(data), "surrogateescape"))
-    if not filled.results and not cfg.extract_cells(text):
+    batch.refuse_for("one transcript")
+    if batch.output:
+        check_unused(batch.output, batch.overwrite)
+    data, filled = run_transcript(cfg, source, replace, seed)
+    with replacing(batch.output) if batch.output else sys.stdout.buffer as stream:
+        stream.write(data)
+    if not filled.results and not cfg.extract_cells(filled.texts[0]):
         say(f"No cell was found. One opens with {cfg.input_begin!r}, and lines end in LF or CRLF.")
     if filled.capped:
         say(f"{filled.capped} of the cells got no output: max_n_calls is {cfg.max_n_calls}.")

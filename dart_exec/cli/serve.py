@@ -73,7 +73,7 @@ def mcp(config: Config = "math", timeout: Timeout = None) -> None:
 
     cfg = load_config(config, timeout=timeout)
     cfg.max_image_bytes = cfg.max_image_bytes or _MCP_IMAGE_BYTES
-    # Unwinding would wait for the thread that reads stdin. The templates clean up after us.
+    # Unwinding would wait for the thread that reads stdin. The fork servers clean up after us.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
     with Executor(cfg) as executor:

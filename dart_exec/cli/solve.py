@@ -1,30 +1,29 @@
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ..datasets.io.fields import check_column, find_field
 from ..datasets.io.reader import SUFFIXES, Row
-from ..datasets.jobs.solve import Solve
+from ..datasets.io.source import open_source
+from ..datasets.jobs.solve import SolveJob, SolveRecord, problem_field, reference_field
 from ..datasets.questions import Solver
+from ..datasets.runner.batch import Batch
+from ..datasets.views.summaries import SolveSummary
 from ..errors import InputError
 from ..execution.executor import Executor
-from ..grading.grader import check_installed
-from ..result import Status
-from ..rollouts.episode import Sampling
 from ..rollouts.rollout import End, Rollout
+from ..rollouts.sampling import Sampling
 from ..support.textio import read_text
 from . import file_options
 from .common import Config, MaxCalls, Timeout, TruncLen, Workers, load_config, printable, say
+from .progress import follow
 
 _MAX_TEMPLATE_BYTES = 10**6
 # A missing file is no question.
 _FILE_NAME = re.compile(rf"\S+({'|'.join(map(re.escape, SUFFIXES))})")
-_PROBLEM_COLUMNS = ("question", "problem", "query", "prompt", "messages")
 
 
 def solve(
@@ -90,53 +89,33 @@ def solve(
         Sampling(max_tokens, temperature, top_p, tuple(stop or ()), not no_code),
     )
     file = Path(question)
-    work = file_options.FileWork(file, output, overwrite, resume, shard, ray)
+    batch = Batch(file, output, overwrite, resume, shard, ray)
     if question != "-" and not os.path.isfile(file) and not _FILE_NAME.fullmatch(question):
         if output or samples > 1 or keep_correct:
             raise InputError("-o, -n and --keep-correct need a file of problems, not one question.")
-        work.refuse_for("one question")
+        batch.refuse_for("one question")
         _solve_one(solver, question, seed)
         return
-    with file_options.opened(file) as stream:
-        sample, rows = file_options.sampled(stream, file)
-        field = find_field(sample, field, "the problem", lambda name, _: name in _PROBLEM_COLUMNS)
-        answer_field = _answer_field(sample, answer_field)
-        if keep_correct and not answer_field:
-            raise InputError(
-                "--keep-correct needs reference answers: name them with --answer-field."
-            )
-        job = Solve(cfg, field, seed, solver, answer_field, samples, keep_correct, concurrency)
-        counts = work.do(job, rows, prints=True)
-    for line in _summary(job, counts):
+    with open_source(file) as source:
+        field = problem_field(source.sample, field)
+        answer_field = reference_field(source.sample, answer_field)
+        job = SolveJob(cfg, field, seed, solver, answer_field, samples, keep_correct, concurrency)
+        _solve_rows(job, source.rows(), batch)
+
+
+def _solve_rows(job: SolveJob, rows: Iterator[Row], batch: Batch) -> None:
+    summary, is_unfinished = SolveSummary(job.samples, job.keep_correct), False
+
+    def add(row: Row, record: SolveRecord) -> None:
+        nonlocal is_unfinished
+        is_unfinished |= job.is_unfinished(record)
+        summary.add(record)
+
+    for line in summary.lines(follow(job, rows, batch, add)):
         say(line)
-    if counts["unfinished"]:
+    if is_unfinished:
         say("Backend errors are not counted as wrong. --resume tries them again.")
         raise Exit(1)
-
-
-def _answer_field(sample: list[Row], given: str | None) -> str | None:
-    if given == "none" or (given is None and not any("answer" in row.data for row in sample)):
-        return None
-    check_installed()
-    return check_column(sample, given or "answer")
-
-
-def _summary(job: Solve, counts: Counter[str]) -> Iterator[str]:
-    yield f"{file_options.rows_line(counts)}; solutions by their end: {file_options.listing(counts, End, 'end ')}"
-    yield f"cells: {file_options.listing(counts, Status, 'cell ')}"
-    if not (problems := counts["problems"]):
-        return
-    if job.keep_correct:  # Easy problems stop early, so the share of right samples is no accuracy.
-        yield (
-            f"yield: {counts['correct']:,} right solutions from {counts['graded']:,} samples;"
-            f" {counts['satisfied']:,} of {problems:,} problems have their {job.keep_correct}"
-        )
-        return
-    ks = [k for k in job.ks() if counts[f"problems@{k}"]]
-    rates = {k: counts[f"pass@{k}"] / counts[f"problems@{k}"] for k in ks}
-    passes = [f"pass@{k} {rate:.1%}" for k, rate in rates.items() if k > 1]
-    majority = [f"majority vote {counts['majority'] / problems:.1%}"] * (job.samples > 1)
-    yield ", ".join([f"accuracy {rates[1]:.1%}", *passes, *majority])
 
 
 def _solve_one(solver: Solver, question: str, seed: int | None) -> None:

@@ -1,22 +1,20 @@
-import io
-import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ..config import CodeExecCfg
-from ..datasets.io.ipynb import read_notebook
-from ..datasets.io.reader import Row, holds_rows
+from ..datasets.io.reader import Row
 from ..datasets.io.resumable import check_not_input, check_unused, state_file
-from ..datasets.jobs.verify import Verdict, Verify, VerifyNotebook
-from ..datasets.runner.job import Record
-from ..datasets.views.report import Findings, difference, is_report
+from ..datasets.io.source import open_source
+from ..datasets.jobs.verify import Verdict, VerifyRecord, plan_verify
+from ..datasets.runner.batch import Batch
+from ..datasets.views.report import Report, difference, is_report
+from ..datasets.views.summaries import listing
 from ..errors import InputError
 from ..support.textio import replacing
 from . import file_options
 from .common import Config, Timeout, Workers, load_config, printable
+from .progress import follow
 
 _DIFFERENCES_SHOWN = 20
 
@@ -39,54 +37,37 @@ def verify(
 ) -> None:
     """Run every cell again, and judge each recorded output. Exits with 1 if one differs."""
     cfg = load_config(config, timeout=timeout, max_n_workers=max_n_workers)
-    work = file_options.FileWork(file, output, overwrite, resume, shard, ray)
+    batch, report = Batch(file, output, overwrite, resume, shard, ray), Report()
+    counts = report.counts
     if html:
-        _check_report(html, work)
-    findings, n_different = Findings(), 0
+        _check_report(html, batch)
 
-    def observe(row: Row, record: Record) -> None:
-        nonlocal n_different
+    def show(row: Row, record: VerifyRecord) -> None:
         place = f"{row.place} ({row.data['id']})" if "id" in row.data else row.place
-        for entry in record.get("outputs", ()):
-            findings.add(place, entry)
-            if entry["verdict"] == Verdict.DIFFERENT:
-                n_different += 1
-                if n_different <= _DIFFERENCES_SHOWN:
-                    print(printable(difference(place, entry)))
+        for finding in record.outputs:
+            report.add(place, finding)
+            is_different = finding.verdict is Verdict.DIFFERENT
+            if is_different and counts[Verdict.DIFFERENT] <= _DIFFERENCES_SHOWN:
+                print(printable(difference(place, finding)))
 
-    with file_options.opened(file) as stream:
-        counts = work.do(*_plan(cfg, stream, file, field, seed), prints=False, observe=observe)
+    with open_source(file) as source:
+        rows = follow(*plan_verify(cfg, source, field, seed), batch, show, prints_lines=False)
+    n_different = counts[Verdict.DIFFERENT]
     if n_different > _DIFFERENCES_SHOWN:
         print(f"... and {n_different - _DIFFERENCES_SHOWN:,} more, which -o and --html hold.")
-    print(f"{file_options.rows_line(counts)}; outputs: {file_options.listing(counts, Verdict)}")
+    print(f"{rows}; outputs: {listing(counts, Verdict)}")
     if html:
         with replacing(html) as page:
-            page.write(findings.html(file.name, counts).encode(errors="backslashreplace"))
+            page.write(report.html(file.name, rows.bad).encode(errors="backslashreplace"))
     if not counts[Verdict.SAME] + counts[Verdict.FORM] + n_different:
-        found = any(counts[verdict] for verdict in Verdict)
-        hint = "-o and --html say why." if found else "Is --config the transcripts' dialect?"
+        hint = "-o and --html say why." if counts else "Is --config the transcripts' dialect?"
         raise InputError(f"No output could be checked. {hint}")
     raise Exit(1 if n_different else 0)
 
 
-def _check_report(html: Path, work: file_options.FileWork) -> None:
-    check_not_input(html, work.source)
-    goes_on = work.resume and work.output is not None and state_file(work.output).exists()
-    check_unused(html, work.overwrite or (goes_on and is_report(html)))
-    if not html.parent.is_dir() or (work.output and html.resolve() == work.output.resolve()):
+def _check_report(html: Path, batch: Batch) -> None:
+    check_not_input(html, batch.source)
+    goes_on = batch.resume and batch.output is not None and state_file(batch.output).exists()
+    check_unused(html, batch.overwrite or (goes_on and is_report(html)))
+    if not html.parent.is_dir() or (batch.output and html.resolve() == batch.output.resolve()):
         raise InputError(f"--html needs a file of its own in a folder that exists, not {html}.")
-
-
-def _plan(
-    cfg: CodeExecCfg, stream: io.BufferedReader, file: Path, field: str | None, seed: int
-) -> tuple[Verify, Iterator[Row]]:
-    if file.suffix.lower() == ".ipynb":
-        notebook = json.loads(
-            json.dumps(read_notebook(file_options.whole_text(stream, file), file))
-        )
-        return VerifyNotebook(cfg, "cells", seed), iter([Row(0, file.name, notebook)])
-    if field or holds_rows(file, stream):
-        sample, rows = file_options.sampled(stream, file)
-        return Verify(cfg, file_options.transcript_field(cfg, sample, field), seed), rows
-    row = Row(0, file.name, {"text": file_options.whole_text(stream, file)})
-    return Verify(cfg, "text", seed), iter([row])

@@ -16,7 +16,7 @@ MAX_NESTING = 8
 MAX_ALIASES = 10
 MAX_EXTENDS = 16
 
-Check = Callable[[str, object], object]
+Check = Callable[[dict[str, Any]], dict[str, Any]]
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the folder inside the package; a checkout has it at the top.
@@ -28,7 +28,7 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def read_settings(source: str | os.PathLike[str], check: Check) -> dict[str, Any]:
-    """The settings that `source` and the files it extends give, each passed through `check`."""
+    """The settings that `source` and the files it extends give, passed through `check`."""
     settings: dict[str, Any] = {}
     chain: list[Path] = []
     path: Path | None = _locate(source, Path())
@@ -41,7 +41,7 @@ def read_settings(source: str | os.PathLike[str], check: Check) -> dict[str, Any
             own = _parse(read_text(path, MAX_BYTES))
             base = _locate(own.pop("extends"), path.parent) if "extends" in own else None
             _anchor_paths(own, path.parent)
-            settings = {name: check(name, value) for name, value in own.items()} | settings
+            settings = check(own) | settings
         except (InputError, OSError) as error:
             message = str(error)
             raise ConfigError(message if str(path) in message else f"{path}: {message}") from None

@@ -1,6 +1,7 @@
 """Tries each protection with a real cell, on files, processes and servers made for the purpose."""
 
 import os
+import platform
 import socket
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from pathlib import Path
 
 from ..config import CodeExecCfg
 from ..errors import ExecutorError
+from ..kernels import kernel_name
+from ..kernels.sandbox.policy import Support
 from ..result import Status
 from .executor import Executor
 
@@ -38,6 +41,15 @@ _EXCESSES = {
 }
 
 
+def describe_system(cfg: CodeExecCfg) -> str:
+    support = Support.here()
+    return (
+        f"{platform.system()} {platform.release()}, Landlock ABI {support.landlock_abi},"
+        f" seccomp {'yes' if support.has_seccomp else 'no'},"
+        f" kernel {kernel_name(cfg)}, sandbox {cfg.sandbox}"
+    )
+
+
 def examine(cfg: CodeExecCfg) -> Iterator[tuple[str, bool]]:
     """Each protection, and whether it holds under `cfg` on this machine."""
     limits = {name: value for name, value in _TRIAL_LIMITS.items() if getattr(cfg, name)}
@@ -46,7 +58,7 @@ def examine(cfg: CodeExecCfg) -> Iterator[tuple[str, bool]]:
         executor = stack.enter_context(Executor(cfg))
         if not _succeeds(executor, "pass"):
             raise ExecutorError("A harmless cell fails here, so no protection can be tried.")
-        for protection, attempt in (_trespasses(stack, executor) | _EXCESSES).items():
+        for protection, attempt in (_forbidden_acts(stack, executor) | _EXCESSES).items():
             yield protection, not _succeeds(executor, attempt)
         with executor.session() as session:
             yield "time is limited", session.run("while 1: pass", 0.2).status is Status.TIMEOUT
@@ -57,7 +69,7 @@ def _succeeds(executor: Executor, code: str) -> bool:
         return session.run(_PRELUDE + code).status is Status.OK
 
 
-def _trespasses(stack: ExitStack, executor: Executor) -> dict[str, str]:
+def _forbidden_acts(stack: ExitStack, executor: Executor) -> dict[str, str]:
     """Cells that end without an error only if they reach what they should not."""
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
     (folder / "private").write_text("private")

@@ -12,7 +12,7 @@ from ..config import CodeExecCfg, ConfigLike, as_config
 from ..errors import ExecutorError
 from ..result import CellResult
 from ..support.threads import in_order, in_thread
-from .runtime import Runtime, close_all, sessions_at_once
+from .runtime import Runtime, sessions_at_once
 from .session import Session
 
 Item = TypeVar("Item")
@@ -45,14 +45,33 @@ class Executor:
         """A copy of its config. Changing the copy does not change the executor."""
         return as_config(self._cfg)
 
-    def session(self, seed: int | None = None, *, max_memory_mb: int | None = None) -> Session:
+    def session(
+        self,
+        seed: int | None = None,
+        *,
+        max_memory_mb: int | None = None,
+        keep_results: bool = True,
+    ) -> Session:
         """Open a session. It holds a worker only while one of its cells runs.
 
         Args:
             seed: Seeds `random`, numpy and sympy. Without one, each session gets its own numbers.
             max_memory_mb: This session's limit, in place of the config's.
+            keep_results: Whether `session.results` is filled. Turn it off if it may live for days.
         """
-        return Session(self, self._started(), seed, max_memory_mb)
+        return Session(self, self._started(), seed, max_memory_mb, keep_results)
+
+    def run_script(self, code: str, stdin: str = "", timeout: float | None = None) -> CellResult:
+        """Run `code` as `python file.py` would, in an empty folder and under the same limits."""
+        with script_session(self) as session:
+            return session.run(code, timeout, stdin)
+
+    async def arun_script(
+        self, code: str, stdin: str = "", timeout: float | None = None
+    ) -> CellResult:
+        """`run_script` for asyncio. Cancelling it stops the script."""
+        async with script_session(self) as session:
+            return await session.arun(code, timeout, stdin)
 
     def map(
         self, cell_lists: Iterable[Iterable[str]], seed: int | None = None
@@ -87,6 +106,11 @@ class Executor:
             return self._runtime
 
 
+def script_session(executor: Executor, max_memory_mb: int | None = None) -> Session:
+    """A session whose one cell is a script, for a caller that also needs the script's folder."""
+    return Session(executor, executor._started(), None, max_memory_mb, is_script=True)  # noqa: SLF001
+
+
 def run_all(session: Session, cells: Iterable[str]) -> list[CellResult]:
     if isinstance(cells, str):
         raise TypeError("Expected a list of cells, not a single str. Put it in a list.")
@@ -101,7 +125,7 @@ def map_sessions(
     width: int | None = None,
 ) -> Generator[Outcome, None, None]:
     """Call `work` on each item with a new session. Dropping the iterator stops the cells."""
-    width = sessions_at_once(executor._started().cfg, width)
+    width = sessions_at_once(executor.cfg, width)
     sessions: set[Session] = set()
 
     def in_session(session: Session, item: Item) -> Outcome:
@@ -118,4 +142,5 @@ def map_sessions(
     try:
         yield from in_order(submit, items, width)
     finally:
-        close_all(sessions.copy())
+        for session in sessions.copy():
+            session.close()

@@ -4,12 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..config import CodeExecCfg, call_cap
-from ..dialects.outputs import output_block, output_text
+from ..config import CodeExecCfg, dialect_of
+from ..dialects.calls import Call
+from ..dialects.dialect import Dialect
 from ..errors import InputError
 from ..result import CellResult
 from ..support.textio import has_bad_bytes
-from ..transcripts.pairing import Part, Turn, read_turns
+from ..transcripts.pairing import Pair, Part
+from .pending import Answer, Execute, PendingCalls
 from .session import Session
 
 _REST_OF_LINE = re.compile(r"[ \t]*\r?\n")
@@ -20,6 +22,8 @@ Edit = tuple[int, int, str]
 
 @dataclass(frozen=True, slots=True)
 class Filled:
+    """A transcript with its new output blocks, and the results that they show."""
+
     texts: list[str]
     """One for each part."""
     results: list[CellResult]
@@ -32,40 +36,55 @@ def fill(
     session: Session, cfg: CodeExecCfg, parts: Sequence[Part], replace: bool = False
 ) -> Filled:
     """Add a block after each cell that lacks one, and change nothing else unless `replace`."""
-    turns = read_turns(cfg.markers, parts)
-    lacking = [index for index, turn in enumerate(turns) if not turn.is_answered]
-    room = max(0, min(len(lacking), call_cap(cfg) - (len(turns) - len(lacking))))
-    capped = set(lacking[int(room) :])
-    wanted = set(range(len(turns)) if replace else lacking) - capped
+    dialect = dialect_of(cfg)
+    pairs = dialect.pairs(parts)
+    pending = PendingCalls(cfg, n_answered=sum(pair.is_answered for pair in pairs))
+    for index, pair in enumerate(pairs):
+        call = Call(pair.cell.code, id=str(index))
+        if pair.is_answered and not replace:
+            pending.add_context(call)
+        else:
+            pending.add(call, is_counted=pair.is_answered)
+
+    answers: list[Answer] = []
+    while action := pending.next_action():
+        if isinstance(action, Execute):
+            _check_bytes(action.code, parts, pairs)
+            pending.receive(session.run(action.code))
+        else:
+            answers.append(action)
 
     edits: list[list[Edit]] = [[] for _ in parts]
-    results = []
-    for index, turn in enumerate(turns[: max(wanted, default=-1) + 1]):
-        if index not in wanted and cfg.state == "fresh":
-            continue
-        if has_bad_bytes(turn.cell.body):
-            line = parts[turn.cell_part].text.count("\n", 0, turn.cell.start) + 1
-            raise InputError(f"The cell at line {line} is not valid UTF-8. Save the file as UTF-8.")
-        result = session.run(turn.cell.code)
-        if index in wanted:
-            part = turn.output_part if turn.output else turn.cell_part
-            edits[part].append(_edit(cfg, parts[part].text, turn, output_text(cfg, result)))
-            results.append(result)
-    texts = [_edited(part.text, changes) for part, changes in zip(parts, edits, strict=True)]
-    return Filled(texts, results, len(capped))
+    for answer in answers:
+        if answer.result:
+            pair = pairs[int(answer.call.id)]
+            part = pair.output_part if pair.output else pair.cell_part
+            edits[part].append(_edit(dialect, parts[part].text, pair, answer.output))
+    return Filled(
+        texts=[_edited(part.text, changes) for part, changes in zip(parts, edits, strict=True)],
+        results=[answer.result for answer in answers if answer.result],
+        capped=sum(answer.is_capped for answer in answers),
+    )
 
 
-def _edit(cfg: CodeExecCfg, text: str, turn: Turn, printed: str) -> Edit:
-    if turn.is_bare:
+def _check_bytes(code: str, parts: Sequence[Part], pairs: list[Pair]) -> None:
+    if has_bad_bytes(code):
+        pair = next(pair for pair in pairs if pair.cell.code == code)
+        line = parts[pair.cell_part].text.count("\n", 0, pair.cell.start) + 1
+        raise InputError(f"The cell at line {line} is not valid UTF-8. Save the file as UTF-8.")
+
+
+def _edit(dialect: Dialect, text: str, pair: Pair, printed: str) -> Edit:
+    if pair.is_bare:
         return 0, len(text), printed
-    block = output_block(cfg, printed)
-    if turn.output:
-        start = turn.output.start
-        end = start + len(text[start : turn.output.end].rstrip())
-        if end < len(text) or turn.is_answered:  # What follows the old block stays.
-            block = block.removesuffix(cfg.after_output)
+    block = dialect.write_result(printed)
+    if pair.output:
+        start = pair.output.start
+        end = start + len(text[start : pair.output.end].rstrip())
+        if end < len(text) or pair.is_answered:  # What follows the old block stays.
+            block = block.removesuffix(dialect.after_output)
     else:
-        start = end = turn.cell.end
+        start = end = pair.cell.end
         if text[end - 1] != "\n":
             if rest := _REST_OF_LINE.match(text, end):
                 start = end = rest.end()

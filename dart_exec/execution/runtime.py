@@ -4,7 +4,6 @@ import os
 import resource
 import threading
 import weakref
-from collections.abc import Collection
 from contextlib import suppress
 from typing import Protocol
 
@@ -18,15 +17,9 @@ _DESCRIPTORS_TO_SPARE = 512
 
 
 class _Closable(Protocol):
-    def _cancel(self) -> None: ...
+    """A session, as far as its runtime needs to know it."""
+
     def close(self) -> None: ...
-
-
-def close_all(sessions: Collection[_Closable]) -> None:
-    for session in sessions:  # First, so that their cells all stop at the same time.
-        session._cancel()
-    for session in sessions:
-        session.close()
 
 
 def worker_count(cfg: CodeExecCfg) -> int:
@@ -40,6 +33,8 @@ def sessions_at_once(cfg: CodeExecCfg, wanted: int | None = None) -> int:
 
 
 class Runtime:
+    """Holds an executor's kernels, workers and open sessions in the process that uses them."""
+
     def __init__(self, cfg: CodeExecCfg) -> None:
         self.cfg = cfg
         self.pid = os.getpid()
@@ -71,8 +66,10 @@ class Runtime:
             return
         with self._lock:
             self._closed = True
+            self.workers.cancel_all()  # Or each cell that stops would let a waiting one start.
             sessions = list(self.sessions)
-        close_all(sessions)
+        for session in sessions:
+            session.close()
         self.kernels.close()
 
 

@@ -7,31 +7,28 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import NoReturn, Self, TypeVar
 
-from ..config import call_cap, checked
-from ..dialects.outputs import continuation, output_block, output_text
-from ..errors import ExecutorError, InputError
+from ..config import dialect_of, validated
+from ..dialects.calls import MAX_CELL_CHARS, Call
+from ..errors import ConfigError, ExecutorError, InputError
 from ..guest.cleanup import remove
-from ..kernels.base import Cancelled, Cell, Context, Kernel, Ticket
+from ..kernels.base import Cancelled, CancelToken, Cell, Context, Kernel
+from ..kernels.outcome import PreambleFailed
 from ..result import CellResult
-from ..support.threads import TaskSlots, in_thread
-from ..transcripts.reader import Reader
+from ..support.threads import LoopSemaphores, in_thread
+from .notices import to_result
+from .pending import Execute, PendingCalls
 from .runtime import Runtime
 
-if TYPE_CHECKING:
-    from .executor import Executor
-
-MAX_CELL_CHARS = 1_000_000
 MAX_STDIN_CHARS = 64_000_000
 
 T = TypeVar("T")
 
 
-class _Holdings:
-    """What must be given back, kept apart so that a forgotten session can be finalized."""
+class _Resources:
+    """A session's kernel and folder, kept apart so that a forgotten session can be finalized."""
 
     def __init__(self) -> None:
         self.pid = os.getpid()
@@ -49,32 +46,41 @@ class _Holdings:
 
 
 class Session:
-    """Cells that build on each other. Get one from `Executor.session`, and close it after use.
+    """Runs cells that build on each other. Get one from `Executor.session`, and close it after use.
 
     Calls from several threads take turns, and those from one event loop keep their order.
 
     Attributes:
-        results: The result of every cell that it has run, in order.
+        results: The result of every cell that it has run, in order, unless `keep_results` is off.
     """
 
     def __init__(
-        self, executor: "Executor", runtime: Runtime, seed: int | None, max_memory_mb: int | None
+        self,
+        owner: object,
+        runtime: Runtime,
+        seed: int | None,
+        max_memory_mb: int | None,
+        keep_results: bool = True,
+        is_script: bool = False,
     ) -> None:
         self.results: list[CellResult] = []
-        self._executor = executor  # It would be closed if it were collected.
+        self._owner = owner  # Keep the executor alive: its finalizer closes every session.
         self._runtime, self._cfg = runtime, runtime.cfg
         self._seed = None if seed is None else operator.index(seed)
-        self._max_memory_mb = checked("max_memory_mb", max_memory_mb) or self._cfg.max_memory_mb
-        self._reader: Reader | None = None
+        [own_limit] = validated({"max_memory_mb": max_memory_mb}).values()
+        self._max_memory_mb = own_limit or self._cfg.max_memory_mb
+        self._keeps_results, self._is_script = keep_results, is_script
+        self._dialect = dialect_of(self._cfg)
+        self._reader = self._dialect.reader()
         self._stepped: list[str] = []
-        self._last_step: CellResult | None = None
+        self._last_output = ""
         # Re-entrant, because a signal handler may close the session in the middle of a call.
         self._busy, self._making_scratch = threading.RLock(), threading.RLock()
         self._is_in_call = False
-        self._task_turn = TaskSlots(1)
-        self._tickets: set[Ticket] = set()
+        self._task_order = LoopSemaphores(1)
+        self._tokens: set[CancelToken] = set()
         self._closed = False
-        self._held = _Holdings()
+        self._held = _Resources()
         self._finalize = weakref.finalize(self, self._held.release)
         self._finalize.atexit = False  # The executor closes us then, once any cell has stopped.
         runtime.admit(self)
@@ -84,23 +90,28 @@ class Session:
         """The session's working, home and temporary folder: empty at first, removed at close."""
         return Path(self._scratch())
 
+    @property
+    def closed(self) -> bool:
+        """Whether it, or its executor, has been closed."""
+        return self._closed
+
     def run(self, code: str, timeout: float | None = None, stdin: str = "") -> CellResult:
         """Run one cell on top of the earlier ones. Whatever the cell does is in the result."""
         cell = self._cell(code, timeout, stdin)
-        return self._call(lambda ticket: self._run(cell, ticket), Ticket())
+        return self._call(lambda token: self._run(cell, token), CancelToken())
 
     async def arun(self, code: str, timeout: float | None = None, stdin: str = "") -> CellResult:
         """`run` for asyncio. Cancelling it stops the cell."""
         cell = self._cell(code, timeout, stdin)
-        return await self._acall(lambda ticket: self._run(cell, ticket))
+        return await self._acall(lambda token: self._run(cell, token))
 
     def step(self, text: str) -> str:
         """Run what is pending in the whole response so far. Returns the text to append, or ""."""
-        return self._call(lambda ticket: self._step(text, ticket), Ticket())
+        return self._call(lambda token: self._step(text, token), CancelToken())
 
     async def astep(self, text: str) -> str:
         """`step` for asyncio. Cancelling it stops the cell."""
-        return await self._acall(lambda ticket: self._step(text, ticket))
+        return await self._acall(lambda token: self._step(text, token))
 
     def close(self) -> None:
         """Stop any cell, end the session's processes and remove its scratch folder."""
@@ -131,15 +142,16 @@ class Session:
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
-    async def _ascript(self, code: str, timeout: float, stdin: str) -> CellResult:
-        """Run `code` as `python file.py` would. The session is good for nothing else afterwards."""
-        script = replace(self._cell(code, timeout, stdin), role="script")
-        return await self._acall(lambda ticket: self._run(script, ticket))
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "A session cannot be copied or pickled: its variables live in another process."
+            " Open a new one with `executor.session()`."
+        )
 
     def _cancel(self) -> None:
         self._closed = True
-        for ticket in self._tickets.copy():
-            ticket.cancel()
+        for token in self._tokens.copy():
+            token.cancel()
 
     def _check_open(self) -> None:
         if self._closed:
@@ -167,72 +179,80 @@ class Session:
                 )
         if timeout is not None and not 0 < timeout < math.inf:
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}.")
-        return Cell(code, self._cfg.timeout if timeout is None else timeout, stdin)
+        timeout = self._cfg.timeout if timeout is None else timeout
+        return Cell(code, timeout, stdin, "script" if self._is_script else "cell")
 
-    def _call(self, work: Callable[[Ticket], T], ticket: Ticket) -> T:
-        self._tickets.add(ticket)  # Before the check, so that `close` cannot miss it.
+    def _call(self, work: Callable[[CancelToken], T], token: CancelToken) -> T:
+        self._tokens.add(token)  # Before the check, so that `close` cannot miss it.
         try:
             self._check_open()
             with self._busy:
-                return self._alone(work, ticket)
+                return self._exclusively(work, token)
         except Cancelled:
             raise ExecutorError("The session was closed while a cell was running.") from None
+        except PreambleFailed as failure:
+            why = to_result(failure.outcome).stderr
+            raise ConfigError(f"The config's preamble failed:\n{why}") from None
         except OSError as error:
             raise ExecutorError(f"The system refused the executor: {error}") from error
         finally:
-            self._tickets.discard(ticket)
+            self._tokens.discard(token)
 
-    def _alone(self, work: Callable[[Ticket], T], ticket: Ticket) -> T:
+    def _exclusively(self, work: Callable[[CancelToken], T], token: CancelToken) -> T:
         if self._is_in_call:
             raise ExecutorError("A signal handler cannot use a session that is running a cell.")
         try:
             self._is_in_call = True
-            return work(ticket)
+            return work(token)
         finally:
             self._is_in_call = False
             if self._closed:
                 self.close()
 
-    async def _acall(self, work: Callable[[Ticket], T]) -> T:
+    async def _acall(self, work: Callable[[CancelToken], T]) -> T:
         self._check_open()
-        ticket = Ticket()
+        token = CancelToken()
         # Threads would reach the session in any order.
-        async with self._task_turn.here():
+        async with self._task_order.here():
             try:
-                return await asyncio.wrap_future(in_thread(lambda: self._call(work, ticket)))
+                return await asyncio.wrap_future(in_thread(lambda: self._call(work, token)))
             except asyncio.CancelledError:
-                ticket.cancel()
+                token.cancel()
                 raise
 
-    def _run(self, cell: Cell, ticket: Ticket) -> CellResult:
-        with self._runtime.workers.turn(ticket):
+    def _run(self, cell: Cell, token: CancelToken) -> CellResult:
+        with self._runtime.workers.slot(token):
             if self._held.kernel is None:
-                is_script, memory_mb = cell.role == "script", self._max_memory_mb
-                context = Context(self._cfg, self._scratch(), self._seed, memory_mb, is_script)
+                context = Context(
+                    self._cfg, self._scratch(), self._seed, self._max_memory_mb, self._is_script
+                )
                 self._held.kernel = self._runtime.kernels.new_kernel(context)
-            result = self._held.kernel.run(cell, ticket)
+            outcome = self._held.kernel.run(cell, token)
         if self._cfg.state == "fresh":
             self._held.kernel.close()
-        self.results.append(result)
+        result = to_result(outcome, is_script=self._is_script)
+        if self._keeps_results:
+            self.results.append(result)
         return result
 
-    def _step(self, text: str, ticket: Ticket) -> str:
-        self._reader = self._reader or Reader(self._cfg.markers)
+    def _step(self, text: str, token: CancelToken) -> str:
         reading = self._reader.read(text)
-        if not reading.pending or reading.n_outputs >= call_cap(self._cfg):
+        pending = PendingCalls(self._cfg, reading.n_outputs)
+        if not reading.pending or pending.is_at_cap:
             return ""
         if reading.cells[: len(self._stepped)] != self._stepped:
             self._start_afresh()
-        if self._cfg.state == "fresh" and len(self._stepped) < len(reading.cells):
-            self._stepped = reading.cells[:-1]  # The last cell would not see their work.
-        for cell in [self._cell(code) for code in reading.cells[len(self._stepped) :]]:
-            self._last_step = self._run(cell, ticket)
-            self._stepped.append(cell.code)
-        assert self._last_step
-        block = output_block(self._cfg, output_text(self._cfg, self._last_step))
-        if reading.prose_fence:  # Left open, it would quote our block.
-            block = f"{reading.prose_fence}\n{block}"
-        return continuation(self._cfg, text, block, begun=reading.output_begun)
+        if new := [Call(self._cell(code).code) for code in reading.cells[len(self._stepped) :]]:
+            for call in new[:-1]:
+                pending.add_context(call)
+            pending.add(new[-1])
+        while action := pending.next_action():
+            if isinstance(action, Execute):
+                pending.receive(self._run(self._cell(action.code), token))
+                self._stepped.append(action.code)
+            else:
+                self._stepped, self._last_output = reading.cells, action.output
+        return self._dialect.continuation(text, reading, self._last_output)
 
     def _start_afresh(self) -> None:
         self._stepped = []

@@ -1,4 +1,4 @@
-"""One snippet, run afresh under the `math` config."""
+"""The functions behind a model's tool calls. Each runs afresh, under the `math` config."""
 
 import json
 from collections.abc import Callable
@@ -6,9 +6,28 @@ from functools import cache
 from typing import Any
 
 from ..config import CodeExecCfg
-from ..dialects.outputs import output_text
-from ..exec import shared_executor
+from ..dialects.calls import TOOL_NAME
 from ..result import CellResult, Status
+from .shared import shared_executor
+
+RUN_PYTHON_TOOL: dict[str, Any] = {
+    "type": "function",
+    "function": {
+        "name": TOOL_NAME,
+        "description": (
+            "Run Python code and return what it prints."
+            " math, sympy, numpy (as np) and scipy are available."
+        ),
+        "parameters": {
+            "type": "object",
+            "properties": {
+                "code": {"type": "string", "description": "The code to run."},
+                "timeout": {"type": "number", "description": "Seconds allowed.", "default": 20},
+            },
+            "required": ["code"],
+        },
+    },
+}
 
 # Runs in the session, with names of its own: the snippet may have redefined `list` or `type`.
 _REPORT = """
@@ -50,7 +69,7 @@ def math_config() -> CodeExecCfg:
 def run_python(code: str, timeout: float = 20) -> str:
     """Run `code` in a new session, and return its output as a model should read it."""
     with shared_executor(math_config()).session() as session:
-        return output_text(math_config(), session.run(code, timeout))
+        return math_config().render(session.run(code, timeout))
 
 
 def execute_with_timeout(code: str, timeout: float = 10) -> tuple[Any, str | None]:

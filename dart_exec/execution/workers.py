@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..kernels.base import Ticket
+from ..kernels.base import CancelToken
 
 
 def usable_cores() -> int:
@@ -38,28 +38,32 @@ class Workers:
     def __init__(self, count: int) -> None:
         self._count = count
         self._lock = threading.Lock()
-        self._holders: set[Ticket] = set()
-        self._queue: deque[Ticket] = deque()
+        self._holders: set[CancelToken] = set()
+        self._queue: deque[CancelToken] = deque()
 
     @contextmanager
-    def turn(self, ticket: Ticket) -> Iterator[None]:
+    def slot(self, token: CancelToken) -> Iterator[None]:
         try:
             with self._lock:
                 must_wait = len(self._holders) >= self._count
-                (self._queue.append if must_wait else self._holders.add)(ticket)
+                (self._queue.append if must_wait else self._holders.add)(token)
             if must_wait:
-                ticket.woken.acquire()
-            ticket.check()
+                token.woken.acquire()
+            token.check()
             yield
         finally:
-            self._leave(ticket)
+            self._leave(token)
 
-    def _leave(self, ticket: Ticket) -> None:
+    def cancel_all(self) -> None:
+        for token in [*self._queue.copy(), *self._holders.copy()]:
+            token.cancel()
+
+    def _leave(self, token: CancelToken) -> None:
         with self._lock:
-            if ticket in self._holders:
-                self._holders.remove(ticket)
+            if token in self._holders:
+                self._holders.remove(token)
                 if self._queue:
                     self._holders.add(successor := self._queue.popleft())
                     successor.woken.release()
-            elif ticket in self._queue:
-                self._queue.remove(ticket)
+            elif token in self._queue:
+                self._queue.remove(token)

@@ -31,7 +31,8 @@ def _read(text: str) -> list[Any]:
     for pattern, latex in _AS_LATEX * _NESTING:
         text = re.sub(pattern, latex, text)
     forms = [_SCIENTIFIC.sub(lambda m: rf"{m[1]} \times 10^{{{int(m[2])}}}", text)]
-    forms += [text] * bool(_MAY_BE_EULERS.search(text))
+    if _MAY_BE_EULERS.search(text):
+        forms.append(text)
     is_marked = text.startswith("$") or "\\boxed" in text
     return [each for form in forms for each in parse(form if is_marked else f"\\boxed{{{form}}}")]
 

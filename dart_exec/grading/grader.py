@@ -24,6 +24,8 @@ def check_installed() -> None:
 
 
 class Grader:
+    """Decides whether two answers are equal. `like` gives its sandbox and scratch folder."""
+
     def __init__(self, like: CodeExecCfg) -> None:
         preamble = Path(__file__).with_name("equivalence.py").read_text("utf-8")
         cfg = CodeExecCfg(timeout=20, max_n_workers=_SESSIONS, preamble=preamble)

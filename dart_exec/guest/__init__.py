@@ -1,4 +1,4 @@
 """All the code that runs beside a model's code.
 
-It imports nothing else of the package: every megabyte in the template is paid for at each fork.
+It imports nothing else of the package: every megabyte in the fork server is paid for at each fork.
 """

@@ -13,7 +13,7 @@ from .python.shell import PlainShell, shell_config
 
 
 def prepare(settings: wire.Message) -> Notebook:
-    """Do once, in the template, all that every session would otherwise do."""
+    """Do once, in the fork server, all that every session would otherwise do."""
     with tempfile.TemporaryDirectory(prefix=settings["scratch_prefix"]) as folder:
         shell = PlainShell.instance(config=shell_config(), ipython_dir=folder)
     tempfile.tempdir = None
@@ -30,7 +30,7 @@ def serve(notebook: Notebook, channel: socket.socket, seed: int | None) -> None:
     os.register_at_fork(after_in_child=lambda: channel.close())
     while True:
         request, fds = wire.receive(channel)
-        if fds and (line := snapshot.leave_copy(fds[0], channel)):
+        if fds and (line := snapshot.take_snapshot(fds[0], channel)):
             channel = line
             wire.send(channel, {"status": "ok"})
         elif request["role"] == "script":

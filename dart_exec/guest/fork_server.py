@@ -26,7 +26,9 @@ _TICK_MS = 100
 _REMEMBERED_EXITS = 4096
 
 
-class Template:
+class ForkServer:
+    """Forks a kernel for each request, and reaps those that have ended."""
+
     def __init__(self, channel: socket.socket, lifeline: int, settings: wire.Message) -> None:
         self._channel, self._lifeline, self._settings = channel, lifeline, settings
         self.kernels: set[int] = set()
@@ -152,7 +154,7 @@ def _tell(line: socket.socket, message: wire.Message) -> None:
 
 
 def _die_with_caller(lifeline: int) -> None:
-    """Have Linux kill this process group when the lifeline closes, even if the template is dead."""
+    """Have Linux kill this process group when the lifeline closes, even if we are dead by then."""
     if sys.platform == "linux":
         with suppress(FileNotFoundError):
             # The owner belongs to an open file, so each kernel must open the pipe anew.
@@ -177,14 +179,14 @@ def main(channel_fd: str, lifeline: str) -> None:
     settings, _ = wire.receive(channel)
     try:
         warmup.ensure_bytecode()
-        template = Template(channel, int(lifeline), settings)
+        server = ForkServer(channel, int(lifeline), settings)
         with suppress(EOFError, ConnectionError):
-            template.serve()
+            server.serve()
     except BaseException:
-        # The caller lives on, and other templates' sessions with it: leave their folders.
+        # The caller lives on, and other servers' sessions with it: leave their folders.
         traceback.print_exc()
         os._exit(1)
-    cleanup.end_descendants(template.kernels)
+    cleanup.end_descendants(server.kernels)
     for folder in set(settings["temp_dirs"]):
         for path in glob.glob(glob.escape(os.path.join(folder, settings["scratch_prefix"])) + "*"):
             cleanup.remove(path)

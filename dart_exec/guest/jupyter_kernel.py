@@ -16,11 +16,15 @@ from .python.shell import PlainShell, shell_config
 
 
 class _Shell(PlainShell, ZMQInteractiveShell):
+    """Our shell, in the form that ipykernel needs."""
+
     def set_parent(self, parent: Any) -> None:
         """No output travels as a message, so none needs a parent."""
 
 
 class _Kernel(IPythonKernel):
+    """Hands each request to our notebook."""
+
     shell_class = _Shell
     notebook: Notebook
 
@@ -45,6 +49,8 @@ class _Kernel(IPythonKernel):
 
 
 class _App(IPKernelApp):
+    """Starts ipykernel without letting it take over the standard streams."""
+
     def init_io(self) -> None:
         # Leave the streams alone: the caller reads their descriptors, which outlive a kill.
         self.outstream_class = None  # type: ignore[assignment]

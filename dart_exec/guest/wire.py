@@ -6,6 +6,7 @@ from json import dumps, loads
 from typing import Any
 
 HEADER = 4
+MAX_TRACEBACK_CHARS = 100_000
 Message = dict[str, Any]
 
 

@@ -10,8 +10,8 @@ from ..errors import ConfigError
 from .base import KERNEL_SETTINGS, Context, Kernel
 from .fork import ForkKernel
 from .jupyter.kernelspecs import find_kernelspec
-from .libraries import Forecast
-from .process.fork_servers import Templates
+from .libraries import WarmLibraries
+from .process.fork_servers import ForkServers
 from .sandbox import environment, policy
 
 _GUEST_SETTINGS = (*KERNEL_SETTINGS, "max_file_mb")
@@ -46,18 +46,18 @@ class Kernels:
             "temp_dirs": [self._root, socket_dir],
         }
         env = environment.variables(cfg) | {"TMPDIR": self._root}
-        self._templates = Templates(settings, env, workers)
-        self._forecast = Forecast()
+        self._servers = ForkServers(settings, env, workers)
+        self._warm = WarmLibraries()
 
     def new_scratch(self) -> str:
         return tempfile.mkdtemp(prefix=self._prefix, dir=self._root)
 
     def new_kernel(self, context: Context) -> Kernel:
         if self._name == "fork":
-            return ForkKernel(self._templates, self._forecast, context)
+            return ForkKernel(self._servers, self._warm, context)
         from .jupyter.kernel import JupyterKernel  # jupyter_client takes a while to import.
 
-        return JupyterKernel(self._templates, context, self._spec)
+        return JupyterKernel(self._servers, context, self._spec)
 
     def close(self) -> None:
-        self._templates.close()
+        self._servers.close()

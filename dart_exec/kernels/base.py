@@ -1,17 +1,14 @@
-"""What the two kernels have in common: their protocol, and how they word a stopped cell."""
+"""What the two kernels have in common: their protocol."""
 
 import threading
 from dataclasses import dataclass
-from typing import Annotated, Literal, Protocol
-
-from pydantic import Base64Bytes, BaseModel, Field
+from typing import Literal, Protocol
 
 from ..config import CodeExecCfg
-from ..errors import ConfigError
-from ..result import CellResult, Recovery, Status
+from .outcome import Outcome, PreambleFailed, Reply, Stop
 
 START_SECONDS = 120
-"""For a template, a kernel or a preamble. Cold imports from a network drive are that slow."""
+"""For a fork server, a kernel or a preamble. Cold imports from a network drive are that slow."""
 
 KERNEL_SETTINGS = ("echo", "output_code_prefix", "max_image_bytes", "max_processes")
 """What our kernels read of the config, in their own process."""
@@ -19,6 +16,8 @@ KERNEL_SETTINGS = ("echo", "output_code_prefix", "max_image_bytes", "max_process
 
 @dataclass(frozen=True, slots=True)
 class Cell:
+    """Code for a kernel to run, with its time limit and its standard input."""
+
     code: str
     timeout: float
     stdin: str = ""
@@ -40,8 +39,8 @@ class Cancelled(BaseException):
     """The caller no longer wants the result."""
 
 
-class Ticket:
-    """One call's place in the queue for a worker, and the means to call it off."""
+class CancelToken:
+    """Lets another thread cancel a call, also while it waits for a worker."""
 
     def __init__(self) -> None:
         self.cancelled = False
@@ -57,7 +56,9 @@ class Ticket:
 
 
 class Kernel(Protocol):
-    def run(self, cell: Cell, ticket: Ticket) -> CellResult:
+    """Runs one session's cells, one at a time, in processes of its own."""
+
+    def run(self, cell: Cell, token: CancelToken) -> Outcome:
         """Run a cell, starting a process first if there is none.
 
         Whatever it raises, `Cancelled` included, the cell has stopped and the kernel is usable.
@@ -67,62 +68,10 @@ class Kernel(Protocol):
         """End every process and forget all state. The next cell starts afresh."""
 
 
-class Reply(BaseModel):
-    """A kernel's answer. A cell can forge one, so it is checked like any other input."""
-
-    status: Literal["ok", "error", "memory"]
-    error: str = ""
-    exit_code: Annotated[int, Field(ge=-64, le=255)] | None = None
-    images: tuple[Base64Bytes, ...] = ()
-    spawned: bool = True
-
-
-@dataclass(frozen=True, slots=True)
-class Stop:
-    """Why a cell did not end by itself."""
-
-    status: Status
-    reason: str
-    exit_code: int | None = None
-
-
-def out_of_memory(limit_mb: int | None) -> Stop:
-    limit = f" (the limit is {limit_mb} MB)" if limit_mb else ""
-    return Stop(Status.MEMORY, f"MemoryError: the cell ran out of memory{limit} and was stopped.")
-
-
-_AFTERMATH = {
-    Recovery.ROLLED_BACK: "Variables are as they were before this cell.",
-    Recovery.INTERRUPTED: "Variables are kept, with any changes this cell had made.",
-    Recovery.REPLAYED: "Its changes are lost; earlier cells are run again to restore variables.",
-    Recovery.RESET: "All variables were lost; define them again.",
-}
-LOST_BEFORE = "The session was restarted before this cell, and all earlier variables were lost."
-
-
-def result_of(
-    outcome: Reply | Stop, output: tuple[str, str], seconds: float, recovery: Recovery | None
-) -> CellResult:
-    stdout, stderr = output
-    if isinstance(outcome, Reply):
-        status, error, images = Status(outcome.status), outcome.error, outcome.images
-        notice = LOST_BEFORE if recovery else ""
-    else:
-        assert recovery
-        status, error, images = outcome.status, "", ()
-        notice = f"{outcome.reason} {_AFTERMATH[recovery]}"
-    if notice:
-        stderr += ("\n" if stderr and not stderr.endswith("\n") else "") + notice + "\n"
-    return CellResult(
-        status, stdout, stderr, seconds, error, notice, recovery, outcome.exit_code, images
-    )
-
-
 def preamble_of(cfg: CodeExecCfg) -> Cell:
     return Cell(cfg.preamble, max(cfg.timeout, START_SECONDS), role="preamble")
 
 
-def check_preamble(outcome: Reply | Stop, output: tuple[str, str]) -> None:
-    if outcome.status != "ok":
-        why = outcome.reason if isinstance(outcome, Stop) else output[1]
-        raise ConfigError(f"The config's preamble failed:\n{why}")
+def check_preamble(end: Reply | Stop, output: tuple[str, str]) -> None:
+    if isinstance(end, Stop) or end.status != "ok":
+        raise PreambleFailed(Outcome(end, *output))

@@ -1,6 +1,6 @@
 """Chooses which libraries a new session finds already imported.
 
-Each one makes every fork of the template dearer by milliseconds, and saves a session that needs it
+Each one makes every fork dearer by milliseconds, and saves a session that needs it
 a hundred times as much. A session's first cell is known when it is forked; its later cells are not.
 """
 
@@ -8,7 +8,7 @@ import re
 from weakref import WeakSet
 
 LIBRARIES = ("sympy", "numpy", "scipy")
-"""A template has the first so many of them."""
+"""A fork server has the first so many of them."""
 
 _NAMED = re.compile("|".join(LIBRARIES))
 _LINGER = 100
@@ -19,7 +19,7 @@ def depth_needed(code: str) -> int:
     return max((LIBRARIES.index(name) + 1 for name in _NAMED.findall(code)), default=0)
 
 
-class Forecast:
+class WarmLibraries:
     """Once a session has needed a library after its first cell, the next hundred get it too.
 
     When many sessions start together, that news would come too late. They get sympy unasked.

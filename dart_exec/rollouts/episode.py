@@ -1,177 +1,185 @@
-"""One rollout from its prompt to its end: generate, run, append."""
+"""One rollout from its prompt to its end, as a state machine with no I/O.
 
-import asyncio
-from collections.abc import Generator
-from contextlib import closing
+A driver asks for `next_action()`, does what it says, and feeds back what came of it:
+
+| action     | the driver then calls                                                        |
+| ---------- | ---------------------------------------------------------------------------- |
+| `Generate` | `receive_chunk` while it returns true; then `end_request`, or `fail_request` |
+| `Execute`  | `receive_result`                                                             |
+| `Done`     | nothing                                                                      |
+"""
+
+import math
 from dataclasses import dataclass
 
-from ..config import CodeExecCfg, call_cap
-from ..dialects.outputs import continuation, escape_control_tokens, output_block, output_text
-from ..errors import InputError
-from ..execution.session import Session
+from ..config import CodeExecCfg
+from ..dialects.calls import Call
+from ..execution.pending import Answer, Execute, PendingCalls
 from ..result import CellResult
-from ..transcripts.scanner import is_fence, scan
-from .backends.base import BackendLike, Request, RequestFailed, chunks_of
-from .reply_reader import TextTurn, TokenTurn, estimate_tokens
-from .rollout import End, Event, Prompt, Rollout, Segment
-from .tokens import Codec, Decoder
+from .backends.base import Chunk, Request, is_overflow
+from .conversation import Conversation
+from .reply_reader import ReplyReader
+from .rollout import End, Rollout
+
+_SMALLEST_REQUEST = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Sampling:
-    max_tokens: int
-    temperature: float
-    top_p: float
-    stop: tuple[str, ...]
-    use_code: bool
+class Generate:
+    """An order to send this request to the model."""
 
-    def __post_init__(self) -> None:
-        if (
-            self.max_tokens < 1
-            or self.temperature < 0
-            or not 0 < self.top_p <= 1
-            or "" in self.stop
-        ):
-            raise InputError(
-                "max_tokens must be positive, temperature not negative, top_p above 0 and at most"
-                f" 1, and no stop string empty: {self}"
-            )
+    request: Request
 
 
 @dataclass(frozen=True, slots=True)
-class Setup:
-    """What all the rollouts of one loop share."""
+class Done:
+    """The end of the episode."""
 
-    backend: BackendLike
-    codec: Codec | None
-    cfg: CodeExecCfg
-    sampling: Sampling
+    rollout: Rollout
+
+
+@dataclass(slots=True)
+class _Progress:
+    """How the request under way is going. One reply may take several requests."""
+
+    size: float
+    tokens_before: int
+    is_cut_off: bool = False
 
 
 class Episode:
+    """Lets the model write, has its calls run, and holds both to the budget and the cap.
+
+    Args:
+        budget: Tokens for the whole response, outputs included. None: no limit.
+        obeys_budget: False for a plain function, which is not told the budget and must be cut off.
+    """
+
     def __init__(
         self,
-        setup: Setup,
-        session: Session,
-        prompt: Prompt,
-        seed: int | None,
-        loop: asyncio.AbstractEventLoop | None = None,
+        conversation: Conversation,
+        cfg: CodeExecCfg,
+        budget: int | None,
+        obeys_budget: bool = True,
     ) -> None:
-        self._backend, self._codec = setup.backend, setup.codec
-        self._cfg, self._sampling = setup.cfg, setup.sampling
-        self._session, self._given, self._seed, self._loop = session, prompt, seed, loop
-        self._prompt, self._ids = self._codec.prompt(prompt) if self._codec else (prompt, [])
-        self._text = self._prompt if isinstance(self._prompt, str) else ""
-        self._segments: list[Segment] = []
-        self._left = self._most_at_once = self._sampling.max_tokens
+        self._conversation, self._pending = conversation, PendingCalls(cfg)
+        self._tokens_left = self._request_cap = math.inf if budget is None else budget
+        self._obeys_budget = obeys_budget
+        self._reply: ReplyReader | None = None
+        self._progress = _Progress(0, 0)
+        self._is_concluding = False
+        self._cells: list[str] = []
+        self._results: list[CellResult] = []
+        self._new_text = ""
+        self._end: End | None = None
         self._error = ""
-        uses_code = self._sampling.use_code
-        self._stops = ((self._cfg.output_begin,) if uses_code else ()) + self._sampling.stop
-        has_tags = uses_code and not is_fence(self._cfg.input_begin, self._cfg.input_end)
-        self._closer = self._cfg.input_end.strip().splitlines()[-1] if has_tags else None
 
-    def events(self) -> Generator[Event, None, None]:
-        prompt_ids = tuple(self._ids) if self._codec else None
-        cells: list[str] = []
-        results: list[CellResult] = []
-        while True:
-            turn = self._new_turn()
-            end = yield from self._generate(turn)
-            self._append(turn.segment(), turn.n_tokens)
-            if not turn.code:
-                break
-            if len(cells) >= call_cap(self._cfg):
-                end = End.CALL_CAP
-                break
-            cells.append(turn.code)
-            results.append(self._session.run(turn.code))
-            yield results[-1]
-            output, n_tokens = self._output(results[-1])
-            if n_tokens > self._left:  # Half a block would teach the model a format that is none.
-                end = End.TOKEN_BUDGET
-                break
-            self._append(output, n_tokens)
-            yield output.text
-        segments = tuple(self._segments)
-        yield Rollout(self._given, segments, (*cells,), (*results,), end, self._error, prompt_ids)
+    def next_action(self) -> Generate | Execute | Done:
+        while self._end is None:
+            action = self._pending.next_action()
+            if isinstance(action, Execute):
+                self._cells.append(action.code)
+                self._new_text += self._conversation.add_call(Call(action.code))
+                return action
+            if isinstance(action, Answer):
+                self._add_answer(action)
+            elif request := self._next_request():
+                return Generate(request)
+        return Done(self._rollout(self._end))
 
-    def _new_turn(self) -> TextTurn:
-        markers, opened = self._cfg.markers if self._sampling.use_code else None, ""
-        if markers and not self._segments and (blocks := scan(markers, self._text)):
-            last = blocks[-1]
-            opened = self._text[last.start :] if last.kind == "cell" and not last.closed else ""
-        reading = markers, self._stops, self._text, opened
-        return TokenTurn(self._codec, self._ids, *reading) if self._codec else TextTurn(*reading)
+    def take_text(self) -> str:
+        """What the response has gained since the last call, for a stream."""
+        text, self._new_text = self._new_text, ""
+        return text + self._reply.take_text() if self._reply else text
 
-    def _generate(self, turn: TextTurn) -> Generator[str, None, End]:
-        """Fill `turn`. Returns why the rollout ends, unless the turn holds a cell."""
-        end = None
-        while end is None:
-            room = self._left - turn.n_tokens
-            if room <= 0:
-                end = End.TOKEN_BUDGET
-                break
-            try:
-                end = yield from self._request(turn, min(room, self._most_at_once), room)
-            except RequestFailed as failure:
-                if size := failure.size_to_retry(min(room, self._most_at_once)):
-                    self._most_at_once = size
-                else:
-                    end, self._error = failure.end, str(failure)
-        turn.finish()
-        if self._error:
-            turn.code = ""
-        if news := turn.news():
-            yield news
-        return end
+    def receive_chunk(self, chunk: Chunk) -> bool:
+        """Returns whether more of this request's reply is wanted."""
+        assert self._reply
+        self._reply.add(chunk)
+        if self._reply.is_over:
+            return False
+        if not self._obeys_budget and self._reply.n_tokens > self._tokens_left:
+            self._finish_reply(End.TOKEN_BUDGET)
+            return False
+        self._progress.is_cut_off |= chunk.finish == "length"
+        return True
 
-    def _request(self, turn: TextTurn, size: int, room: int) -> Generator[str, None, End | None]:
-        """Ask for `size` more tokens. Returns None if the turn is to go on."""
-        begun, before = turn.segment(), turn.n_tokens
-        request = Request(
-            prompt=self._prompt,
-            segments=(*self._segments, begun) if begun.text else (*self._segments,),
-            ids=(*self._ids, *begun.ids) if self._codec else None,
-            stop=self._stops,
-            closer=self._closer,
-            max_tokens=size,
-            temperature=self._sampling.temperature,
-            top_p=self._sampling.top_p,
-            seed=self._seed,
-        )
-        is_cut_off, is_counted = False, self._codec is not None
-        knows_budget = hasattr(self._backend, "generate")  # A function is given only the text.
-        with closing(chunks_of(self._backend, request, self._loop)) as chunks:
-            for chunk in chunks:
-                self._session._check_open()  # It is closed when the caller has gone.
-                turn.add(chunk)
-                if turn.is_over:
-                    return End.ANSWER
-                if news := turn.news():
-                    yield news
-                if not knows_budget and turn.n_tokens > self._left:
-                    return End.TOKEN_BUDGET
-                is_cut_off |= chunk.finish == "length"
-                is_counted |= chunk.n_tokens is not None
-        if not is_cut_off:
+    def end_request(self) -> None:
+        if self._reply and (end := self._why_the_reply_ended(self._reply)):
+            self._finish_reply(end)
+
+    def fail_request(self, error: Exception) -> None:
+        size = self._progress.size
+        # Some servers refuse a request that merely could outgrow the context.
+        if is_overflow(error) and 2 * _SMALLEST_REQUEST <= size < math.inf:
+            self._request_cap = size // 2
+        elif self._reply:
+            self._error = f"{type(error).__name__}: {error}"
+            self._finish_reply(End.CONTEXT if is_overflow(error) else End.BACKEND_ERROR)
+
+    def receive_result(self, result: CellResult) -> None:
+        self._results.append(result)
+        self._pending.receive(result)
+
+    def _next_request(self) -> Request | None:
+        """None if the budget is spent, which also finishes the reply."""
+        if self._reply is None:
+            self._is_concluding = self._pending.is_at_cap and self._conversation.ask_to_conclude()
+            self._reply = self._conversation.new_reader()
+        size = min(self._tokens_left - self._reply.n_tokens, self._request_cap)
+        if size <= 0:
+            self._finish_reply(End.TOKEN_BUDGET)
+            return None
+        self._progress = _Progress(size, self._reply.n_tokens)
+        return self._conversation.request(self._reply, 0 if size == math.inf else int(size))
+
+    def _why_the_reply_ended(self, reply: ReplyReader) -> End | None:
+        """None if only the size of the request stopped it, and another can continue it."""
+        progress = self._progress
+        if self._is_concluding:
+            return End.CALL_CAP
+        if reply.is_over or not progress.is_cut_off:
             return End.ANSWER
-        if is_counted and turn.n_tokens - before < size:
+        if progress.size == math.inf:  # The server has a limit of its own.
+            return End.TOKEN_BUDGET
+        n_new = reply.n_tokens - progress.tokens_before
+        if reply.is_count_exact and n_new < progress.size:
             return End.CONTEXT
-        return None if size < room and turn.n_tokens > before else End.TOKEN_BUDGET
+        if progress.size == self._tokens_left - progress.tokens_before or not n_new:
+            return End.TOKEN_BUDGET
+        return None if reply.can_continue else End.CONTEXT
 
-    def _output(self, result: CellResult) -> tuple[Segment, int]:
-        printed = output_text(self._cfg, result)
-        printed = printed if self._codec else escape_control_tokens(printed)
-        block = continuation(self._cfg, self._text, output_block(self._cfg, printed), begun=False)
-        if not self._codec:
-            return Segment("output", block), estimate_tokens(block)
-        ids = self._codec.insertion(block, printed)
-        text = Decoder(self._codec, self._ids).add(ids, final=True)
-        return Segment("output", text, tuple(ids), (0.0,) * len(ids)), len(ids)
+    def _finish_reply(self, end: End) -> None:
+        """Queue the reply's calls. If it has none, or its request failed, the rollout ends."""
+        reply, self._reply = self._reply, None
+        assert reply
+        reply.finish()
+        self._new_text += reply.take_text()
+        self._conversation.add_reply(reply)
+        self._tokens_left -= reply.n_tokens
+        if self._error or not reply.calls:
+            self._end = end
+            return
+        for call in reply.calls:
+            self._pending.add(call)
 
-    def _append(self, segment: Segment, n_tokens: int) -> None:
-        self._left -= n_tokens
-        if segment.text or segment.ids:
-            self._segments.append(segment)
-            self._text += segment.text
-            self._ids += segment.ids
+    def _add_answer(self, answer: Answer) -> None:
+        if answer.is_capped and not self._conversation.can_answer_capped_calls:
+            self._end = End.CALL_CAP
+        elif added := self._conversation.add_answer(answer, self._tokens_left):
+            text, n_tokens = added
+            self._new_text += text
+            self._tokens_left -= n_tokens
+        else:  # Half a block would teach the model a format that is none.
+            self._end = End.TOKEN_BUDGET
+
+    def _rollout(self, end: End) -> Rollout:
+        return Rollout(
+            prompt=self._conversation.prompt,
+            segments=tuple(self._conversation.segments),
+            cells=tuple(self._cells),
+            results=tuple(self._results),
+            end=end,
+            error=self._error,
+            prompt_ids=self._conversation.prompt_ids,
+        )

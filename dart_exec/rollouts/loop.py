@@ -1,27 +1,23 @@
-"""Rollouts for one prompt or thousands, sync and async. Each advances on a thread of its own."""
+"""Rollouts for one prompt or thousands, sync and async."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
-from ..config import ConfigLike
+from ..config import ConfigLike, dialect_of
 from ..errors import InputError
-from ..exec import shared_executor
 from ..execution.executor import Executor, map_sessions
 from ..execution.runtime import sessions_at_once
 from ..execution.session import Session
-from ..support.threads import TaskSlots, in_thread
+from ..execution.shared import shared_executor
+from ..support.threads import LoopSemaphores
 from .backends.base import BackendLike
-from .episode import Episode, Sampling, Setup
+from .conversation import TextConversation
+from .drivers import adrive, drive, final_rollout
+from .episode import Episode
 from .rollout import Event, Prompt, Rollout
+from .sampling import Sampling
 from .tokens import Codec
-
-
-def outcome(events: Iterable[Event]) -> Rollout:
-    [rollout] = deque(events, maxlen=1)
-    assert isinstance(rollout, Rollout)
-    return rollout
 
 
 class RolloutLoop:
@@ -51,55 +47,45 @@ class RolloutLoop:
         if concurrency < 1:
             raise InputError(f"concurrency must be at least 1, not {concurrency}.")
         self._executor = executor if isinstance(executor, Executor) else shared_executor(executor)
-        cfg, tokenizer = self._executor.cfg, getattr(backend, "tokenizer", None)
+        self._backend, self._cfg = backend, self._executor.cfg
+        tokenizer = getattr(backend, "tokenizer", None)
+        self._codec = None if tokenizer is None else Codec(tokenizer)
         stops = (stop,) if isinstance(stop, str) else tuple(stop)
-        sampling = Sampling(max_tokens, temperature, top_p, stops, use_code)
-        self._setup = Setup(backend, None if tokenizer is None else Codec(tokenizer), cfg, sampling)
-        self._concurrency = sessions_at_once(cfg, concurrency)
-        self._slots = TaskSlots(self._concurrency)
+        self._sampling = Sampling(max_tokens, temperature, top_p, stops, use_code)
+        self._concurrency = sessions_at_once(self._cfg, concurrency)
+        self._rollout_slots = LoopSemaphores(self._concurrency)
+        self._thread_slots = LoopSemaphores(self._concurrency)
 
     def stream(self, prompt: Prompt, seed: int | None = None) -> Generator[Event, None, None]:
         """Yield text as it is written, each `CellResult` as it comes, and last the `Rollout`."""
         with self._executor.session(seed) as session:
-            yield from Episode(self._setup, session, prompt, seed).events()
+            yield from drive(self._episode(prompt, seed), self._backend, session)
 
     def run(self, prompt: Prompt, seed: int | None = None) -> Rollout:
         """One rollout. `seed` seeds both the sampling and the cells."""
-        return outcome(self.stream(prompt, seed))
+        return final_rollout(self.stream(prompt, seed))
 
     def map(self, prompts: Iterable[Prompt], seed: int | None = None) -> Iterator[Rollout]:
         """A rollout for each prompt: lazy, concurrent, in order. The nth gets `seed + n`."""
 
         def run(session: Session, job: tuple[Prompt, int | None]) -> Rollout:
-            return outcome(Episode(self._setup, session, *job).events())
+            return final_rollout(drive(self._episode(*job), self._backend, session))
 
         jobs = _with_seeds(prompts, seed)
         return map_sessions(self._executor, run, jobs, lambda job: job[1], self._concurrency)
 
     async def astream(self, prompt: Prompt, seed: int | None = None) -> AsyncGenerator[Event, None]:
         """`stream` for asyncio. Cancelling it stops the cell and hangs up on the model."""
-        loop = asyncio.get_running_loop()
-        queue: asyncio.Queue[Event | None] = asyncio.Queue()
-
-        def post(event: Event | None) -> None:
-            with suppress(RuntimeError):  # The loop has closed, and nobody is listening.
-                loop.call_soon_threadsafe(queue.put_nowait, event)
-
-        def work() -> None:
-            for event in Episode(self._setup, session, prompt, seed, loop).events():
-                post(event)
-
-        async with self._slots.here(), self._executor.session(seed) as session:
-            worker = in_thread(work)
-            worker.add_done_callback(lambda _: post(None))
-            while (event := await queue.get()) is not None:
-                yield event
-            worker.result()
+        async with self._rollout_slots.here(), self._executor.session(seed) as session:
+            episode, threads = self._episode(prompt, seed), self._thread_slots.here()
+            async with aclosing(adrive(episode, self._backend, session, threads)) as events:
+                async for event in events:
+                    yield event
 
     async def arun(self, prompt: Prompt, seed: int | None = None) -> Rollout:
         """`run` for asyncio."""
         async with aclosing(self.astream(prompt, seed)) as events:
-            return outcome([event async for event in events])
+            return final_rollout([event async for event in events])
 
     async def amap(self, prompts: Iterable[Prompt], seed: int | None = None) -> list[Rollout]:
         """`map` for asyncio."""
@@ -109,6 +95,13 @@ class RolloutLoop:
         finally:
             for task in tasks:
                 task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)  # Until their cells have stopped.
+
+    def _episode(self, prompt: Prompt, seed: int | None) -> Episode:
+        dialect, sampling = dialect_of(self._cfg), self._sampling
+        conversation = TextConversation(prompt, dialect, sampling, seed, self._codec)
+        obeys_budget = hasattr(self._backend, "generate")
+        return Episode(conversation, self._cfg, sampling.max_tokens, obeys_budget)
 
 
 def _with_seeds(prompts: Iterable[Prompt], seed: int | None) -> Iterator[tuple[Prompt, int | None]]:

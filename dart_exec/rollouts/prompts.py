@@ -1,13 +1,21 @@
-"""The default few-shot prompt, written out in whatever dialect is in use."""
+"""Our default prompts: examples in whatever dialect is in use, and a tool chat's instructions."""
 
 import json
 
-from ..config import CodeExecCfg
-from ..dialects.outputs import output_block
+from ..config import CodeExecCfg, dialect_of
+from ..dialects.calls import TOOL_NAME
 from .rollout import Messages
 
 PLACEHOLDER = "{question}"
 NEXT_QUESTION = "\nQuestion:"
+
+_ENDING = "End with a line of the form FINAL ANSWER: <answer>"
+_WITH_CODE = (
+    f"Solve the problem. Think, then compute with {TOOL_NAME}, then check the result."
+    f" Variables are kept between calls. {_ENDING}"
+)
+_WITHOUT_CODE = f"Solve the problem step by step. {_ENDING}"
+AT_THE_CAP = f"No more code can be run. Answer from what you have. {_ENDING}"
 
 # A question, its code, what that prints, and the working without code.
 _EXAMPLES = [
@@ -27,19 +35,23 @@ def _conclusion(value: str) -> str:
 
 
 def default_template(cfg: CodeExecCfg, use_code: bool) -> str:
-    shots = []
+    dialect, shots = dialect_of(cfg), []
     for question, code, value, working in _EXAMPLES:
         if use_code:
-            working = f"{cfg.input_begin}\n{code}\n{cfg.input_end}\n{output_block(cfg, value)}"
+            working = dialect.write_call(code) + dialect.write_result(value)
         shots.append(f"Question: {question}\n{working.rstrip()}\n{_conclusion(value)}\n\n")
     return "".join(shots) + f"Question: {PLACEHOLDER}\n"
+
+
+def system_message(use_code: bool) -> dict[str, str]:
+    return {"role": "system", "content": _WITH_CODE if use_code else _WITHOUT_CODE}
 
 
 def tool_examples() -> Messages:
     messages: Messages = []
     for number, (question, code, value, _) in enumerate(_EXAMPLES):
         id_ = f"example0{number}"  # Mistral's servers want nine letters or digits.
-        function = {"name": "run_python", "arguments": json.dumps({"code": code})}
+        function = {"name": TOOL_NAME, "arguments": json.dumps({"code": code})}
         call = {"id": id_, "type": "function", "function": function}
         messages += [
             {"role": "user", "content": question},

@@ -1,39 +1,73 @@
-"""Reads one turn of a model, and cuts it at its first closed cell or stop string. No I/O."""
+"""Reads one reply of a model as its chunks come, and finds the calls in it. No I/O."""
 
+import json
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from ..dialects.calls import Call
+from ..dialects.dialect import Dialect
 from ..errors import BackendError
-from ..transcripts.scanner import Block, Markers, Scanner
+from ..transcripts.scanner import Block, Scanner
 from .backends.base import Chunk
 from .rollout import Segment
+from .sampling import estimate_tokens
 from .tokens import Codec, Decoder
 
-_BYTES_PER_TOKEN = 3
 _LONGEST_TOKEN = 16
 
 
-def estimate_tokens(text: str) -> int:
-    return math.ceil(len(text.encode(errors="replace")) / _BYTES_PER_TOKEN)
+class ReplyReader(ABC):
+    """Collects one reply: its text, its tokens and its calls."""
+
+    calls: Sequence[Call] = ()
+    can_continue = True
+    """Whether another request can take up a reply that was cut off."""
+    is_count_exact = False
+
+    @property
+    @abstractmethod
+    def is_over(self) -> bool:
+        """Whether the rest of the reply is unwanted."""
+
+    @property
+    @abstractmethod
+    def n_tokens(self) -> int: ...
+
+    @abstractmethod
+    def add(self, chunk: Chunk) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> None:
+        """No more chunks will come."""
+
+    @abstractmethod
+    def segment(self) -> Segment: ...
+
+    @abstractmethod
+    def take_text(self) -> str:
+        """The text that is certain to stay, and has not been taken yet."""
 
 
-class TextTurn:
-    """`before` is the text up to this turn, and `opened` its end if that is an open cell."""
+class TextReader(ReplyReader):
+    """Cuts a text at its first closed cell or stop string.
+
+    `before` is the text up to this reply, and `opened` its end if that is an open cell.
+    """
 
     def __init__(
-        self, markers: Markers | None, stops: Sequence[str], before: str, opened: str
+        self, scanner: Scanner | None, stops: Sequence[str], before: str, opened: str
     ) -> None:
-        self._scanner = Scanner(markers) if markers else None
-        if self._scanner:
-            self._scanner.feed(opened)
+        self._scanner = scanner
+        if scanner:
+            scanner.feed(opened)
         self._opened, self._stops = len(opened), stops
         self._reach = max(map(len, stops), default=1)
-        self._recent = before[-self._reach :]  # A stop string may begin before this turn.
+        self._recent = before[-self._reach :]  # A stop string may begin before this reply.
         self._text, self._shown = "", 0
         self._cut: int | None = None
         self._counted = self._count = 0
-        self.code = ""
 
     @property
     def is_over(self) -> bool:
@@ -45,6 +79,7 @@ class TextTurn:
 
     def add(self, chunk: Chunk) -> None:
         self._read(chunk.text)
+        self.is_count_exact = chunk.n_tokens is not None or (self.is_count_exact and not chunk.text)
         if chunk.n_tokens is not None:
             self._counted, self._count = self._counted + chunk.n_tokens, 0
         elif len(chunk.text) > _LONGEST_TOKEN:
@@ -62,7 +97,7 @@ class TextTurn:
     def segment(self) -> Segment:
         return Segment("model", self._text[: self._cut])
 
-    def news(self) -> str:
+    def take_text(self) -> str:
         """The text not yet shown, but for an end that may turn out to be a stop string."""
         if self.is_over:
             end = len(self.segment().text)
@@ -70,9 +105,9 @@ class TextTurn:
             tails = (self._recent[start:] for start in range(len(self._recent)))
             held = next((t for t in tails if any(s.startswith(t) for s in self._stops)), "")
             end = len(self._text) - len(held)
-        news = self._text[self._shown : max(end, 0)]
-        self._shown += len(news)
-        return news
+        text = self._text[self._shown : max(end, 0)]
+        self._shown += len(text)
+        return text
 
     def _read(self, text: str) -> None:
         start, window = len(self._text), self._recent + text
@@ -89,15 +124,17 @@ class TextTurn:
         if stop_at is not None and not self.is_over:
             if self._scanner and stop_at >= 0:  # As if the server had removed the stop.
                 self._take_cell(self._scanner.finished()[0])
-            self._cut = self._cut if self.code else max(0, start + stop_at)
+            self._cut = self._cut if self.calls else max(0, start + stop_at)
 
     def _take_cell(self, blocks: list[Block]) -> None:
         if cell := next((block for block in blocks if block.code), None):
-            self.code, self._cut = cell.code, max(0, cell.end - self._opened)
+            self.calls, self._cut = [Call(cell.code)], max(0, cell.end - self._opened)
 
 
-class TokenTurn(TextTurn):
-    """The same from ids. A token that straddles the cut is kept whole."""
+class TokenReader(TextReader):
+    """Cuts a stream of ids in the same places. A token that straddles the cut is kept whole."""
+
+    is_count_exact = True
 
     def __init__(self, codec: Codec, ids_before: Sequence[int], *reading: Any) -> None:
         super().__init__(*reading)
@@ -134,7 +171,7 @@ class TokenTurn(TextTurn):
             self._decode(len(self._ids) - ends_text, final=True)
         was_cut = self.is_over
         super().finish()
-        if not was_cut and not self.code:
+        if not was_cut and not self.calls:
             self._ends = [(len(self._text), len(self._ids))]
 
     def segment(self) -> Segment:
@@ -152,3 +189,47 @@ class TokenTurn(TextTurn):
         if text:
             self._ends.append((len(self._text) + len(text), n))
             self._read(text)
+
+
+class MessageReader(ReplyReader):
+    """Reads a chat message. Its calls are in `tool_calls`, and count only if there is a dialect."""
+
+    can_continue = False
+
+    def __init__(self, dialect: Dialect | None) -> None:
+        self._dialect = dialect
+        self.content = ""
+        self.tool_calls: list[dict[str, Any]] = []
+        self._n_counted: int | None = None
+        self._n_shown = 0
+
+    @property
+    def is_over(self) -> bool:
+        return False
+
+    @property
+    def n_tokens(self) -> int:
+        if self._n_counted is not None:
+            return self._n_counted
+        return estimate_tokens(self.content + "".join(map(json.dumps, self.tool_calls)))
+
+    def add(self, chunk: Chunk) -> None:
+        self.content += chunk.text
+        if self._dialect:
+            self.tool_calls += chunk.tool_calls
+        self._n_counted, self.is_count_exact = chunk.n_tokens, chunk.n_tokens is not None
+
+    def finish(self) -> None:
+        if self._dialect:
+            self.calls = self._dialect.read_tool_calls(self.tool_calls)
+
+    def segment(self) -> Segment:
+        # In the rollout's text a cell follows, and must start a line.
+        return Segment(
+            "model", self.content + "\n" if self.content and self.calls else self.content
+        )
+
+    def take_text(self) -> str:
+        text = self.segment().text[self._n_shown :]
+        self._n_shown += len(text)
+        return text

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from ..dialects.dialect import Piece
 from .rollout import Prompt
 
 _CONTEXT = 4  # Tokens that can change how the next one reads, as by a leading space.
@@ -14,6 +15,8 @@ _lock = threading.Lock()
 
 
 class Codec:
+    """Encodes prompts and outputs, and decodes ids, with a tokenizer of transformers' kind."""
+
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         added = getattr(tokenizer, "added_tokens_decoder", None)
@@ -39,8 +42,10 @@ class Codec:
         bos = getattr(self._tokenizer, "bos_token", None)
         return prompt, self._encode(prompt, add_special_tokens=not (bos and prompt.startswith(bos)))
 
-    def insertion(self, block: str, printed: str) -> list[int]:
-        """The ids of an output block. A control token that the cell `printed` stays plain text."""
+    def insertion(self, pieces: Sequence[Piece]) -> list[int]:
+        """The ids of an output block. A control token that the cell printed stays plain text."""
+        block = "".join(piece.text for piece in pieces)
+        printed = "".join(piece.text for piece in pieces if not piece.is_marker)
         options = {"add_special_tokens": False}
         if not self.control_ids.isdisjoint(self._encode(printed, **options)):
             options["split_special_tokens"] = True

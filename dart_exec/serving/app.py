@@ -102,9 +102,11 @@ async def _answer(work: Awaitable[Answer]) -> Response:
 
 
 class _Server(uvicorn.Server):
+    """uvicorn's server, which a second Ctrl-C stops at once."""
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit and sig == signal.SIGINT:
-            os._exit(128 + sig)  # A second Ctrl-C waits for nobody. The templates clean up.
+            os._exit(128 + sig)  # A second Ctrl-C waits for nobody. The fork servers clean up.
         super().handle_exit(sig, frame)
 
 
@@ -125,7 +127,7 @@ def serve(service: Service, host: str, port: int, on_ready: Callable[[int], None
     ):
         # Accepted sockets inherit it. Without it a reply's body waits for its headers' ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        # So that a config that cannot work fails now, and the first caller waits for no template.
+        # So that a config that cannot work fails now, and the first caller need not wait.
         list(service.executor.map([["pass"], ["import sympy"]]))
         on_ready(listener.getsockname()[1])
         _Server(config).run([listener])

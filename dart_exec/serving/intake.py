@@ -21,6 +21,8 @@ _GONE = 499
 
 
 class Intake:
+    """Reads and parses requests, within the bounds on their number and size."""
+
     def __init__(self, service: Service) -> None:
         self._options = service.options
         self._requests = self._bytes = 0

@@ -15,15 +15,19 @@ _REMEMBERED_LOSSES = 100_000
 
 @dataclass
 class Live:
+    """A named session, with who is using it and when it was last used."""
+
     session: Session
     has_lost_state: bool
     """A session of this name had state, and the caller has not yet been told that it is gone."""
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     users: int = 0
     used_at: float = field(default_factory=time.monotonic)
 
 
 class LiveSessions:
+    """Opens, lends and expires the sessions that callers name."""
+
     def __init__(self, service: Service) -> None:
         self._executor, self._options = service.executor, service.options
         self._live: dict[str, Live] = {}
@@ -42,11 +46,13 @@ class LiveSessions:
                 raise overloaded(f"all {len(self._live)} sessions are busy")
             await self._lose(min(idle, key=lambda name: self._live[name].used_at))
         if name not in self._live:
-            self._live[name] = Live(self._executor.session(), self._lost.pop(name, True) is None)
+            was_lost = name in self._lost
+            self._lost.pop(name, None)
+            self._live[name] = Live(self._executor.session(keep_results=False), was_lost)
         live = self._live[name]
         live.users += 1
         try:
-            async with live.turn:  # Before the queue, so that its calls hold one worker at most.
+            async with live.lock:  # Before the queue, so that its calls hold one worker at most.
                 yield live
         except ExecutorError:
             if self._live.get(name) is not live:

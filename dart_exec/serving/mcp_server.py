@@ -1,19 +1,17 @@
 """One stateful Python session for an assistant, over MCP's stdio transport."""
 
-from importlib.metadata import version
-
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-from ..dialects.outputs import output_text
-from ..errors import ExecutorError, InputError
+from ..errors import DartExecError
 from ..execution.executor import Executor
+from ..support.version import __version__
 
 
 def serve(executor: Executor) -> None:
     list(executor.map([["pass"]]))  # So that a config that cannot work fails now.
-    server = MCPServer("dart-exec", version=version("dart-exec"), log_level="WARNING")
-    cfg, session = executor.cfg, executor.session()
+    server = MCPServer("dart-exec", version=__version__, log_level="WARNING")
+    cfg, session = executor.cfg, executor.session(keep_results=False)
     loaded = f" This has been run already:\n{cfg.preamble}" if cfg.preamble else ""
 
     @server.tool(
@@ -27,15 +25,14 @@ def serve(executor: Executor) -> None:
     async def run_python(code: str) -> list[str | Image]:
         try:
             result = await session.arun(code)
-        except (InputError, ExecutorError) as error:  # MCP hides the words of any other kind.
+        except DartExecError as error:  # MCP hides the words of any other kind.
             raise ToolError(str(error)) from error
-        session.results.clear()  # Nobody reads them, and the session may live for days.
-        return [output_text(cfg, result), *(Image(data=png, format="png") for png in result.images)]
+        return [cfg.render(result), *(Image(data=png, format="png") for png in result.images)]
 
     @server.tool(description="Forget all variables and files, and start afresh.")
     async def reset() -> str:
         nonlocal session
-        old, session = session, executor.session()
+        old, session = session, executor.session(keep_results=False)
         await old.aclose()
         return "The session is reset."
 

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ..dialects.outputs import own_stderr
-from ..result import CellResult, Recovery, Status
+from ..result import CellResult, Recovery, Status, stderr_without_notice
 from .intake import Answer, Seconds
 from .live_sessions import LiveSessions
 from .service import Refusal, Service, script_stderr
@@ -14,6 +13,8 @@ _LONGEST_NAME = 200
 
 
 class Execute(BaseModel):
+    """The body of a request to `/execute`."""
+
     generated_code: str
     timeout: Seconds = 10
     std_input: str | None = ""
@@ -33,9 +34,9 @@ async def execute(
     arguments = request.generated_code, service.timeout(request.timeout), request.std_input or ""
     if request.language == "python":
         async with service.worker(), service.script_session() as session:
-            result = await service.measured(session._ascript(*arguments))
+            result = await service.measured(session.arun(*arguments))
         is_ok = result.exit_code == 0
-        notice = "Execution timed out.\n" * (result.status is Status.TIMEOUT)
+        notice = "Execution timed out.\n" if result.status is Status.TIMEOUT else ""
         return _response(request, result, is_ok, script_stderr(result), notice, is_new=False)
     if request.language != "ipython":
         raise Refusal(400, f"This server runs ipython and python, not {request.language!r:.80}.")
@@ -43,15 +44,14 @@ async def execute(
         raise Refusal(400, f"ipython needs an X-Session-ID of 1 to {_LONGEST_NAME} characters.")
     async with sessions.use(name) as live, service.worker():
         result = await service.measured(live.session.arun(*arguments))
-        live.session.results.clear()  # Nobody reads them, and a session may live for days.
         # The client answers this by replaying its history, which would run cells twice otherwise.
         # After a timeout it ignores the news, and after a crash it would only crash again.
         is_lost = live.has_lost_state or result.recovery is Recovery.RESET
         is_new = is_lost and result.status in (Status.OK, Status.ERROR)
         live.has_lost_state = is_lost and not is_new
-    notice = result.notice + "\n" * bool(result.notice)
+    notice = f"{result.notice}\n" if result.notice else ""
     return _response(
-        request, result, result.status is Status.OK, own_stderr(result), notice, is_new
+        request, result, result.status is Status.OK, stderr_without_notice(result), notice, is_new
     )
 
 

@@ -8,7 +8,6 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ..kernels.process.scratch import MAX_FILES
 from ..result import Status
 from . import transfers
 from .intake import Answer, Seconds
@@ -16,17 +15,20 @@ from .service import Refusal, Service, script_stderr
 
 # verl gives up after compile_timeout + run_timeout + 10 s. A 504 before then makes it try again.
 _QUEUE_SECONDS = 9
+_MAX_FILES = 10_000  # A scratch folder may hold no more.
 
 
 class RunCode(BaseModel):
+    """The body of a request to `/run_code`."""
+
     code: str
     language: str | None = None
     run_timeout: Seconds = 10
     compile_timeout: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = 10
     memory_limit_MB: Annotated[int, Field(le=2**40)] | None = -1
     stdin: str | None = None
-    files: Annotated[dict[str, str | None], Field(max_length=MAX_FILES)] | None = None
-    fetch_files: Annotated[list[str], Field(max_length=MAX_FILES)] | None = None
+    files: Annotated[dict[str, str | None], Field(max_length=_MAX_FILES)] | None = None
+    fetch_files: Annotated[list[str], Field(max_length=_MAX_FILES)] | None = None
 
 
 def failure(message: str) -> Answer:
@@ -61,7 +63,7 @@ async def run_code(service: Service, request: RunCode) -> Answer:
                 await _put(session.scratch, files)
             timeout = service.timeout(request.run_timeout)
             result = await service.measured(
-                session._ascript(request.code, timeout, request.stdin or "")
+                session.arun(request.code, timeout, request.stdin or "")
             )
         fetched, limit = {}, service.options.max_body_bytes
         if wanted:

@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from ..config import CodeExecCfg
-from ..dialects.outputs import own_stderr
-from ..execution.executor import Executor
+from ..execution.executor import Executor, script_session
 from ..execution.runtime import worker_count
 from ..execution.session import Session
-from ..result import CellResult, Status
+from ..result import CellResult, Status, stderr_without_notice
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -32,6 +31,8 @@ def overloaded(why: str) -> Refusal:
 
 @dataclass(frozen=True)
 class Options:
+    """The server's own settings, which its flags give."""
+
     token: str | None
     is_local: bool
     max_timeout: float
@@ -42,6 +43,8 @@ class Options:
 
 
 class Metrics:
+    """The counters and histograms behind `/metrics`."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         self.queued = Histogram(
@@ -66,6 +69,8 @@ class Metrics:
 
 
 class Service:
+    """Queues requests for one executor, and holds them to the server's maxima."""
+
     def __init__(self, cfg: CodeExecCfg, options: Options) -> None:
         self.cfg, self.options, self.metrics = cfg, options, Metrics()
         workers = worker_count(cfg)
@@ -74,13 +79,13 @@ class Service:
         self._workers = asyncio.Semaphore(workers)
 
     @asynccontextmanager
-    async def worker(self, patience: float | None = None) -> AsyncIterator[None]:
+    async def worker(self, max_wait: float | None = None) -> AsyncIterator[None]:
         began = time.monotonic()
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(max_wait):
                 await self._workers.acquire()
         except TimeoutError:
-            raise overloaded(f"no worker came free in {patience:g} s") from None
+            raise overloaded(f"no worker came free in {max_wait:g} s") from None
         try:
             self.metrics.queued.observe(time.monotonic() - began)
             yield
@@ -92,7 +97,7 @@ class Service:
 
     def script_session(self, memory_mb: int | None = None) -> Session:
         limits = [limit for limit in (memory_mb, self.cfg.max_memory_mb) if limit and limit > 0]
-        return self.executor.session(max_memory_mb=min(limits, default=None))
+        return script_session(self.executor, min(limits, default=None))
 
     async def measured(self, running: Awaitable[CellResult]) -> CellResult:
         result = await running
@@ -103,6 +108,6 @@ class Service:
 
 def script_stderr(result: CellResult) -> str:
     """A script stopped at a limit is told why. One that died says nothing, as in Python."""
-    is_stopped = result.notice and result.exit_code is None and result.status is not Status.TIMEOUT
-    reason = result.notice.partition(". ")[0] + ".\n" if is_stopped else ""
-    return own_stderr(result) + reason
+    if result.exit_code is None and result.status is not Status.TIMEOUT:
+        return result.stderr
+    return stderr_without_notice(result)

@@ -1,6 +1,8 @@
 """Text files as people save them: UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
 
 import codecs
+import io
+import json
 import os
 import re
 import secrets
@@ -8,32 +10,41 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from ..errors import InputError
 
 BOM = "\ufeff"
-# UTF-32 comes first: its little-endian mark begins with UTF-16's.
-_WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 
 
-def sniff_encoding(head: bytes) -> str:
-    """The encoding of a file that starts with `head`. Decoding with it leaves any BOM in place."""
-    for encoding in _WIDE:
-        if head.startswith(BOM.encode(encoding)):
-            return encoding
-    if not head.startswith(codecs.BOM_UTF8) and b"\0" in head[:2]:
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8"
+def as_text(
+    stream: IO[bytes], head: bytes, errors: str = "surrogateescape", newline: str | None = None
+) -> io.TextIOWrapper:
+    """The one place where a file's bytes become text. `head` is what the stream begins with."""
+    return io.TextIOWrapper(stream, json.detect_encoding(head), errors, newline)
 
 
-def decode(data: bytes, name: object, *, keep_bad_bytes: bool = False) -> str:
-    encoding = sniff_encoding(data)
+def peek_text(head: bytes) -> str:
+    """The start of a file, to tell its kind by."""
+    return as_text(io.BytesIO(head), head, "ignore").read()
+
+
+def decode(data: bytes, name: object, errors: str = "strict") -> str:
     try:
-        return data.decode(encoding, "surrogateescape" if keep_bad_bytes else "strict")
+        return as_text(io.BytesIO(data), data, errors, newline="").read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{name}, line {line}: not valid {encoding}. Save it as UTF-8.") from None
+        raise InputError(
+            f"{name}, line {line}: not valid {error.encoding}. Save it as UTF-8."
+        ) from None
+
+
+def encode_like(text: str, original: bytes) -> bytes:
+    """`text` in the encoding of `original`, with its byte-order mark if it has one."""
+    encoding: str = json.detect_encoding(original)
+    if original.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        text, encoding = BOM + text, f"{encoding}-be"  # Python would use the machine's byte order.
+    return text.encode(encoding, "surrogateescape")
 
 
 def has_bad_bytes(text: str) -> bool:
@@ -50,7 +61,7 @@ def read_at_most(stream: BinaryIO, limit: int, name: object) -> bytes:
 
 def read_text(path: Path, limit: int) -> str:
     with path.open("rb") as stream:
-        return decode(read_at_most(stream, limit, path), path).removeprefix(BOM)
+        return decode(read_at_most(stream, limit, path), path)
 
 
 @contextmanager

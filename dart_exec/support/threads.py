@@ -1,11 +1,12 @@
 """Concurrent work, bounded and in order, on threads that never keep the program from exiting."""
 
 import asyncio
+import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -14,22 +15,44 @@ _LOOKAHEAD = 64
 
 
 def in_thread(work: Callable[[], Outcome]) -> Future[Outcome]:
-    """A pool's threads are joined at exit, so one that waits on a server would defy Ctrl-C."""
-    future: Future[Outcome] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="dart-exec", daemon=True).start()
+    """Run `work` on a thread of its own."""
+    thread = WorkerThread()
+    future = thread.submit(work)
+    thread.stop()
     return future
 
 
-class TaskSlots:
-    """Lets so many tasks of each event loop in, in order. A semaphore serves only one loop."""
+class WorkerThread:
+    """Runs calls in order on one daemon thread.
+
+    A pool's threads are joined at exit, so one that waits on a server would defy Ctrl-C.
+    """
+
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
+        self._calls = queue.SimpleQueue()
+        threading.Thread(target=self._serve, name="dart-exec", daemon=True).start()
+
+    def submit(self, work: Callable[[], Outcome]) -> Future[Outcome]:
+        future: Future[Outcome] = Future()
+        future.set_running_or_notify_cancel()
+        self._calls.put((work, future))
+        return future
+
+    def stop(self) -> None:
+        """Let the thread end, once it has made the calls that were submitted."""
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        for work, future in iter(self._calls.get, None):
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+
+class LoopSemaphores:
+    """One asyncio.Semaphore for each event loop, since a semaphore serves only one."""
 
     def __init__(self, count: int) -> None:
         self._count = count

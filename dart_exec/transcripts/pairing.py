@@ -22,7 +22,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class Pair:
     """A cell, the output that follows it if there is one, and the parts that they are in."""
 
     cell: Block
@@ -37,17 +37,17 @@ class Turn:
         return self.output is not None and not is_begun_output(self.output)
 
 
-def read_turns(markers: Markers, parts: Sequence[Part]) -> list[Turn]:
-    turns: list[Turn] = []
-    n_waiting = 0  # The last so many turns have no output.
+def pair_cells(markers: Markers, parts: Sequence[Part]) -> list[Pair]:
+    pairs: list[Pair] = []
+    n_waiting = 0  # The last so many pairs have no output.
     replies: list[tuple[Block, int, bool]] = []
 
-    def pair() -> None:
+    def settle() -> None:
         """One reply to several cells is the last one's, as it is in a single text."""
         nonlocal n_waiting
-        first = len(turns) - min(n_waiting, len(replies))
-        for number, (output, part, is_bare) in zip(range(first, len(turns)), replies, strict=False):
-            turns[number] = replace(turns[number], output=output, output_part=part, is_bare=is_bare)
+        first = len(pairs) - min(n_waiting, len(replies))
+        for number, (output, part, is_bare) in zip(range(first, len(pairs)), replies, strict=False):
+            pairs[number] = replace(pairs[number], output=output, output_part=part, is_bare=is_bare)
         n_waiting = 0
         replies.clear()
 
@@ -58,21 +58,21 @@ def read_turns(markers: Markers, parts: Sequence[Part]) -> list[Turn]:
         if is_bare := author == "tool" and not has_output:
             blocks = [Block("output", text, 0, len(text), closed=True)]
         elif not has_output and text.strip():  # The talk has moved on.
-            pair()
+            settle()
         for block, following in zip_longest(blocks, blocks[1:]):
             if block.kind == "output":
                 replies.append((block, index, is_bare))
                 if author == "model" and not _adjoins(text, block, following):
-                    pair()
+                    settle()
                 continue
             is_cell = author == "model" and bool(block.code)
             if replies or not is_cell:
-                pair()
+                settle()
             if is_cell:
-                turns.append(Turn(block, index))
+                pairs.append(Pair(block, index))
                 n_waiting += 1
-    pair()
-    return turns
+    settle()
+    return pairs
 
 
 def _adjoins(text: str, output: Block, following: Block | None) -> bool:
@@ -82,10 +82,10 @@ def _adjoins(text: str, output: Block, following: Block | None) -> bool:
 
 
 def stray_outputs(
-    markers: Markers, parts: Sequence[Part], turns: Sequence[Turn]
+    markers: Markers, parts: Sequence[Part], pairs: Sequence[Pair]
 ) -> Iterator[tuple[int, Block]]:
-    """The model's output blocks that are in no turn, each with the number of cells before it."""
-    paired = {(turn.output_part, turn.output) for turn in turns}
+    """The model's output blocks that answer no cell, each with the number of cells before it."""
+    paired = {(pair.output_part, pair.output) for pair in pairs}
     n_cells = 0
     for index, (text, author) in enumerate(parts):
         for block in scan(markers, text) if author == "model" else []:

@@ -19,6 +19,8 @@ def check_transcript(text: str) -> None:
 
 @dataclass(slots=True)
 class Reading:
+    """The cells and outputs of a text, and whether its last cell still needs an output."""
+
     cells: list[str] = field(default_factory=list)
     n_outputs: int = 0
     pending: bool = False
@@ -67,3 +69,29 @@ class Reader:
         reading = replace(self._settled, cells=self._settled.cells.copy(), prose_fence=prose_fence)
         reading.add(blocks)
         return reading
+
+
+class CellScanner:
+    """Finds the cells in a stream of text, each as soon as it is closed. `cfg.scanner()` makes it.
+
+    Feed it the response, with the outputs that you insert. It runs nothing.
+    """
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        self._given_up_to = -1
+
+    def feed(self, text: str) -> list[str]:
+        """The cells that this piece closed. A closing fence counts once its line has ended."""
+        check_transcript(text)
+        return self._new_cells(self._scanner.feed(text))
+
+    def finish(self) -> list[str]:
+        """Call when generation stops. Returns the cell that the very end of the text closed."""
+        return self._new_cells(self._scanner.finished()[0])
+
+    def _new_cells(self, blocks: list[Block]) -> list[str]:
+        cells = [block for block in blocks if block.code and block.start > self._given_up_to]
+        if cells:  # More may be fed after `finish`, and the scanner then finds that cell again.
+            self._given_up_to = cells[-1].start
+        return [cell.code for cell in cells]

@@ -7,19 +7,23 @@ makes the work linear in the length of the text, however it is cut.
 import copy
 import re
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 Kind = Literal["cell", "output"]
 
 _RUN = 40  # The most backticks, blanks or tag letters in a row that a fence may have.
+LONGEST_FENCE = _RUN + 1
+_QUOTED = re.compile(r"\A\s*`+python[ \t]*\r?\n(.*)\n[ \t]*`+\s*\Z", re.DOTALL | re.IGNORECASE)
 _BLANKS = rf"[ \t]{{0,{_RUN}}}"
 _FENCE_MARKER = re.compile(rf"(`{{3,{_RUN}}}|~{{3,{_RUN}}})([\w+#-]{{1,{_RUN}}})")
 _PYTHON_TAGS = frozenset({"python", "py", "python3"})
 
 
 class Markers(NamedTuple):
+    """The strings that open and close a cell and an output block."""
+
     input_begin: str
     input_end: str
     output_begin: str
@@ -55,7 +59,7 @@ def as_code(body: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class _Pair:
+class _Delimiters:
     """The two markers of one kind of block: a Markdown fence, or any other two strings."""
 
     kind: Kind
@@ -65,7 +69,7 @@ class _Pair:
     tags: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, kind: Kind, begin: str, end: str) -> "_Pair":
+    def of(cls, kind: Kind, begin: str, end: str) -> "_Delimiters":
         begin, end = begin.strip(), end.strip()
         match = _FENCE_MARKER.fullmatch(begin)
         if not match or match[1] != end:
@@ -75,12 +79,14 @@ class _Pair:
 
 
 def is_fence(begin: str, end: str) -> bool:
-    return bool(_Pair.of("cell", begin, end).fence)
+    return bool(_Delimiters.of("cell", begin, end).fence)
 
 
 class _Grammar:
+    """The regular expression that finds a set of markers, and how far back it may look."""
+
     def __init__(self, markers: Markers) -> None:
-        self.pairs = _Pair.of("cell", *markers[:2]), _Pair.of("output", *markers[2:])
+        self.pairs = _Delimiters.of("cell", *markers[:2]), _Delimiters.of("output", *markers[2:])
         words = {word for pair in self.pairs if not pair.fence for word in (pair.begin, pair.end)}
         self.words = sorted(words, key=len, reverse=True)
         # A marker's own line breaks may come as CRLF, or be indented.
@@ -89,10 +95,13 @@ class _Grammar:
             line_break.join(re.escape(line.strip()) for line in word.splitlines())
             for word in self.words
         ]
-        for char in sorted({pair.fence[0] for pair in self.pairs if pair.fence}):
+        self.fence_chars = {pair.fence[0] for pair in self.pairs if pair.fence}
+        for char in sorted(self.fence_chars | {"`"}):
+            # Even a dialect of tags knows the long fence that quotes a cell's code.
+            more = 2 if char in self.fence_chars else 3
             tag = rf"[\w+#-]{{1,{_RUN}}}+"
             branches.append(
-                rf"{char}(?<!{char}{char}){char}{{2,{_RUN}}}+{_BLANKS}+"
+                rf"{char}(?<!{char}{char}){char}{{{more},{_RUN}}}+{_BLANKS}+"
                 rf"(?:(?:{tag})?{_BLANKS}\r?\n|{tag}[ \t]{{1,{_RUN}}}(?=\S))"
             )
         # With no group before each first letter, `re` skips to candidates at C speed.
@@ -119,14 +128,18 @@ _grammar = lru_cache(maxsize=64)(_Grammar)
 
 @dataclass(frozen=True, slots=True)
 class _Open:
-    pair: _Pair
+    """A block that has begun. In tags, its code may be quoted by a long fence."""
+
+    pair: _Delimiters
     start: int
     fence: str
     one_line: bool
+    quote: str = ""
+    was_quoted: bool = False
 
 
 class Scanner:
-    """Feed it text in any pieces; it returns each block as soon as the block has ended."""
+    """Finds blocks in text that is fed in any pieces, each as soon as it has ended."""
 
     def __init__(self, markers: Markers) -> None:
         self._grammar = _grammar(markers)
@@ -147,16 +160,18 @@ class Scanner:
 
         The scanner itself is not changed, and can be fed more.
         """
-        twin = copy.copy(self)
-        twin._body = self._body.copy()
+        return copy.copy(self)._finish()  # noqa: SLF001
+
+    def _finish(self) -> tuple[list[Block], str]:
+        self._body = self._body.copy()
         end = self._offset + len(self._text)
-        twin._text += "\n"  # Generation often stops right on a fence.
-        blocks = twin._scan(final=True)
-        if twin._open and not twin._open.one_line:
-            twin._body.append(twin._text[twin._unread : -1])
-            blocks.append(twin._close(end, closed=False))
+        self._text += "\n"  # Generation often stops right on a fence.
+        blocks = self._scan(final=True)
+        if self._open and not self._open.one_line:
+            self._body.append(self._text[self._unread : -1])
+            blocks.append(self._close(end, closed=False))
         clipped = [Block(b.kind, b.body, b.start, min(b.end, end), b.closed) for b in blocks]
-        return clipped, twin.prose_fence
+        return clipped, self.prose_fence
 
     def _scan(self, final: bool) -> list[Block]:
         blocks: list[Block] = []
@@ -192,6 +207,8 @@ class Scanner:
         fence, tag = ("", "") if word else (token.removesuffix(rest), rest.strip().lower())
         inside = self._open
 
+        if inside and self._quotes(match, inside, fence, tag):
+            return False
         if inside and (word == inside.pair.end or (inside.fence and _closes(fence, tag, inside))):
             blocks.append(self._close(start + len(token), closed=True))
             return True
@@ -202,7 +219,8 @@ class Scanner:
         if fence and len(fence) < len(outer) and not (inside and inside.one_line):
             return False
         if pair is None:
-            if not inside and len(fence) > 3 and not one_line and self._starts_line(match):
+            is_long = len(fence) > 3 and fence[0] in self._grammar.fence_chars
+            if not inside and is_long and not one_line and self._starts_line(match):
                 self.prose_fence = "" if outer and not tag else fence
             return False
         if inside and not inside.one_line:
@@ -213,13 +231,29 @@ class Scanner:
         self.prose_fence = ""
         return True
 
-    def _opened_by(self, word: str | None, fence: str, tag: str) -> _Pair | None:
+    def _quotes(self, match: re.Match[str], inside: _Open, fence: str, tag: str) -> bool:
+        """Whether the match is part of a long fence around a tagged cell's code, or within it."""
+        if inside.quote:
+            if not tag and fence.startswith(inside.quote) and self._starts_line(match):
+                self._open = replace(inside, quote="", was_quoted=True)
+            return True
+        opens = fence.startswith("````") and tag == "python" and match[0].endswith("\n")
+        if not opens or inside.fence or inside.pair.kind != "cell":
+            return False
+        if any(text.strip() for text in self._body):
+            return False
+        self._open = replace(inside, quote=fence)
+        return True
+
+    def _opened_by(self, word: str | None, fence: str, tag: str) -> _Delimiters | None:
         for pair in self._grammar.pairs:
             if word == pair.begin or (tag in pair.tags and fence.startswith(pair.fence)):
                 return pair
         return None
 
-    def _breaks_in(self, match: re.Match[str], inside: _Open, pair: _Pair, one_line: bool) -> bool:
+    def _breaks_in(
+        self, match: re.Match[str], inside: _Open, pair: _Delimiters, one_line: bool
+    ) -> bool:
         """Whether an opening marker inside a block shows that the block was never closed."""
         if self._starts_line(match):
             return not one_line
@@ -232,7 +266,10 @@ class Scanner:
 
     def _close(self, end: int, closed: bool) -> Block:
         assert self._open
-        block = Block(self._open.pair.kind, "".join(self._body), self._open.start, end, closed)
+        body = "".join(self._body)
+        if self._open.was_quoted and (quoted := _QUOTED.match(body)):
+            body = quoted[1]
+        block = Block(self._open.pair.kind, body, self._open.start, end, closed)
         self._open, self._body = None, []
         return block
 

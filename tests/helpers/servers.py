@@ -1,3 +1,4 @@
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -17,6 +18,10 @@ class Server:
 
     def execute(self, name, code, **fields):
         return self.post("/execute", {"X-Session-ID": name}, generated_code=code, **fields).json()
+
+    def is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", int(self.url.rpartition(":")[2]))) == 0
 
     def metric(self, name):
         lines = self.get("/metrics").text.splitlines()

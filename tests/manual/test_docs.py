@@ -1,13 +1,15 @@
 """The manual cannot drift: its references are made from the code, and its examples run.
 
-After changing a setting or a command, renew the references with `python tests/test_docs.py`.
+After changing a setting, a command or a public name, renew the references with `make docs`.
 """
 
+import inspect
 import json
 import re
 import shlex
 import subprocess
 from dataclasses import fields
+from enum import Enum
 
 import pyarrow.parquet
 import pytest
@@ -16,11 +18,12 @@ from engines import Engine
 from servers import serving
 from support import ROOT, cell, cli, output, write_rows
 
+import dart_exec
 from dart_exec import CodeExecCfg
 from dart_exec.cli import app
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MARK = "<!-- The rest of this page is made by tests/test_docs.py. -->\n"
+MARK = "<!-- The rest of this page is made by `make docs`. -->\n"
 
 
 def code(text):
@@ -46,7 +49,63 @@ def commands_reference():
         yield ""
 
 
-REFERENCES = {"settings.md": settings_reference, "commands.md": commands_reference}
+def signature(function):
+    """Without annotations, which name private types, and without `self`."""
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+
+
+def prose(value):
+    """A docstring as Markdown: the entries of an `Args:` or `Attributes:` section become a list."""
+    text = re.sub(r"\n {8}", " ", inspect.getdoc(value))
+    text = re.sub(r"^(Args|Attributes|Returns):\n", r"\1:\n\n", text, flags=re.MULTILINE)
+    return (
+        re.sub(r"^    (\w+):", r"- `\1`:", text, flags=re.MULTILINE).replace("\n    ", "\n") + "\n"
+    )
+
+
+def members(name, cls):
+    for attribute, member in vars(cls).items():
+        if attribute.startswith("_"):
+            continue
+        if isinstance(member, property):
+            yield f"### {name}.{attribute}\n\n{prose(member)}"
+        elif inspect.isroutine(method := getattr(cls, attribute)):
+            kind = "async " if inspect.iscoroutinefunction(method) else ""
+            yield f"### {name}.{attribute}\n\n`{kind}{attribute}{signature(method)}`\n"
+            yield prose(method)
+
+
+def api_reference():
+    for name in sorted(dart_exec.__all__, key=str.lower):
+        value = getattr(dart_exec, name)
+        yield f"## {code(name)}\n"
+        if not callable(value):
+            yield CONSTANTS[name] + "\n"
+        elif not inspect.isclass(value):
+            yield f"`{name}{signature(value)}`\n\n{prose(value)}"
+        elif issubclass(value, BaseException):
+            bases = " and ".join(code(base.__name__) for base in value.__bases__)
+            yield f"{prose(value)}\nIt derives from {bases}.\n"
+        elif issubclass(value, Enum):
+            yield f"{prose(value)}\nIts values are {', '.join(map(code, value))}.\n"
+        else:
+            if name not in NO_CONSTRUCTOR_SHOWN:
+                yield f"`{name}{signature(value)}`\n"
+            yield prose(value)
+            yield from members(name, value)
+
+
+CONSTANTS = {
+    "__version__": "The version, as a string.",
+    "RUN_PYTHON_TOOL": "The JSON schema of `run_python`, as a chat API's `tools` takes it.",
+}
+NO_CONSTRUCTOR_SHOWN = ("Backend", "CodeExecCfg", "Session")
+REFERENCES = {
+    "api.md": api_reference,
+    "settings.md": settings_reference,
+    "commands.md": commands_reference,
+}
 
 
 def renewed(name):

@@ -1,23 +1,21 @@
 """Finds the column that holds the text, be it a string or a list of chat messages."""
 
 import copy
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ...dialects.dialect import Dialect
 from ...errors import InputError, suggestion
 from ...transcripts.pairing import Author, Part
 from .reader import Row
 
-SAMPLE_ROWS = 200
+_log = logging.getLogger(__name__)
 
 _AUTHORS: dict[str, Author] = {
     **dict.fromkeys(("assistant", "gpt", "model"), "model"),
     **dict.fromkeys(("tool", "ipython", "execution", "observation"), "tool"),
 }
-
-
-class BadRow(InputError):
-    """One row cannot be used. The others can."""
 
 
 class _Slot(NamedTuple):
@@ -57,18 +55,14 @@ def _is_text(value: object) -> bool:
 
 def parts_of(row: Row, field: str) -> list[Part]:
     if row.fault:
-        raise BadRow(row.fault)
+        raise InputError(row.fault)
     if not _is_text(value := row.data.get(field)):
-        raise BadRow(
+        raise InputError(
             f"{field!r} is {'neither text nor messages' if field in row.data else 'missing'}"
         )
     if not isinstance(value, list):
         return [Part(str(value))]
     return [Part(slot.text, slot.author) for slot in _slots(value)]
-
-
-def texts_in(sample: Sequence[Row], field: str) -> Iterator[list[Part]]:
-    return (parts_of(row, field) for row in sample if _is_text(row.data.get(field)))
 
 
 def with_texts(value: Any, texts: list[str]) -> Any:
@@ -113,3 +107,19 @@ def find_field(
             f" The candidates are: {', '.join(candidates) or '(none)'}."
         )
     return candidates[0]
+
+
+def transcript_field(dialect: Dialect, sample: Sequence[Row], given: str | None) -> str:
+    def has_cell(name: str, parts: list[Part]) -> bool:
+        return bool(dialect.pairs([Part(part.text[:100_000], part.author) for part in parts]))
+
+    field = find_field(sample, given, "the transcript", has_cell)
+    texts = (parts_of(row, field) for row in sample if _is_text(row.data.get(field)))
+    if not any(has_cell(field, parts) for parts in texts):
+        _log.warning(
+            "the first rows have no cell in %r. One opens with %r, in a column of text or of chat"
+            " messages.",
+            field,
+            dialect.markers.input_begin,
+        )
+    return field

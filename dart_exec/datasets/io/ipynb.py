@@ -6,11 +6,12 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from ...config import CodeExecCfg
-from ...dialects.outputs import COLOURS, escape, joined, output_block
+from ...dialects.dialect import Dialect
+from ...dialects.wording import joined
 from ...errors import InputError
-from ...transcripts.pairing import Part, Turn, read_turns
-from ...transcripts.scanner import as_code, is_fence, scan
+from ...support.terminal import without_colours
+from ...transcripts.pairing import Pair, Part
+from ...transcripts.scanner import as_code
 
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
@@ -39,7 +40,7 @@ def printed_by(cell: Any) -> str | None:
     for output in cell["outputs"]:
         if output["output_type"] == "error":
             lines = output["traceback"] or [f"{output['ename']}: {output['evalue']}"]
-            stderr += COLOURS.sub("", "\n".join(lines)) + "\n"
+            stderr += without_colours("\n".join(lines)) + "\n"
         elif output["output_type"] != "stream":
             separator = "\n" * _is_mid_line(stdout)
             stdout += separator + output["data"].get("text/plain", "") + "\n"
@@ -50,22 +51,22 @@ def printed_by(cell: Any) -> str | None:
     return joined(stdout, stderr)
 
 
-def to_notebook(cfg: CodeExecCfg, text: str) -> str:
+def to_notebook(dialect: Dialect, text: str) -> str:
     nbformat = _nbformat()
     cells, position = [], 0
-    for number, turn in enumerate(_in_place(read_turns(cfg.markers, [Part(text)])), 1):
-        if (prose := text[position : turn.cell.start]).strip():
+    for number, pair in enumerate(_in_place(dialect.pairs([Part(text)])), 1):
+        if (prose := text[position : pair.cell.start]).strip():
             cells.append(nbformat.v4.new_markdown_cell(prose))
-            position = turn.cell.start
-        code, printed = _content(turn)
+            position = pair.cell.start
+        code, printed = _content(pair)
         cell = nbformat.v4.new_code_cell(code, execution_count=None if printed is None else number)
         if printed:
             cell.outputs = [nbformat.v4.new_output("stream", text=printed + "\n")]
         # A notebook has no place for prose between a cell and its output, so that comes after.
-        gap = text[turn.cell.end : turn.output.start] if turn.output else ""
-        end = (turn.output or turn.cell).end
+        gap = text[pair.cell.end : pair.output.start] if pair.output else ""
+        end = (pair.output or pair.cell).end
         line_break = "\n" * _is_mid_line(text[position - 1 : position])
-        if text[position:end] != line_break + _written(cfg, code, printed):
+        if text[position:end] != line_break + _written(dialect, code, printed):
             cell.metadata["dart_exec"] = {"text": text[position:end]}  # For the way back.
         cells += [cell, *([_aside(nbformat, gap)] if gap.strip() else [])]
         position = end
@@ -78,37 +79,37 @@ def to_notebook(cfg: CodeExecCfg, text: str) -> str:
     return str(nbformat.writes(notebook)) + "\n"
 
 
-def _in_place(turns: list[Turn]) -> Iterator[Turn]:
+def _in_place(pairs: list[Pair]) -> Iterator[Pair]:
     """Outputs that stand together after several cells stay prose, or there would be no way back."""
     reach = 0
-    for turn, following in zip_longest(turns, turns[1:]):
-        if turn.output and following and following.cell.start < turn.output.start:
-            reach = turn.output.start
-        yield replace(turn, output=None) if turn.cell.start < reach else turn
+    for pair, following in zip_longest(pairs, pairs[1:]):
+        if pair.output and following and following.cell.start < pair.output.start:
+            reach = pair.output.start
+        yield replace(pair, output=None) if pair.cell.start < reach else pair
 
 
 def _aside(nbformat: Any, text: str) -> Any:
     return nbformat.v4.new_markdown_cell(text, metadata={"dart_exec": {"aside": True}})
 
 
-def to_transcript(cfg: CodeExecCfg, notebook: Any) -> str:
+def to_transcript(dialect: Dialect, notebook: Any) -> str:
     text, is_verbatim, previous = "", False, None
     for cell in notebook.cells:
         ours = cell.metadata.get("dart_exec", {})
         if cell.cell_type == "code":
             content = as_code(cell.source), printed_by(cell)
-            turns = read_turns(cfg.markers, [Part(ours.get("text", ""))])
-            if is_verbatim := [_content(turn) for turn in turns] == [content]:
+            pairs = dialect.pairs([Part(ours.get("text", ""))])
+            if is_verbatim := [_content(pair) for pair in pairs] == [content]:
                 text += ours["text"]
             elif content[0]:
-                text += "\n" * _is_mid_line(text) + _written(cfg, *content)
+                text += "\n" * _is_mid_line(text) + _written(dialect, *content)
         elif ours.get("aside") and is_verbatim:
             continue
         else:
             # An example in the prose was no cell in the notebook, and must not become one.
-            has_cell = any(block.code for block in scan(cfg.markers, cell.source))
+            has_cell = any(block.code for block in dialect.blocks(cell.source))
             text += "\n" * (_is_mid_line(text) + 1) if previous not in (None, "code") else ""
-            text += escape(cfg.markers, cell.source) if has_cell else cell.source
+            text += dialect.escape(cell.source) if has_cell else cell.source
         previous = cell.cell_type
     return text
 
@@ -117,14 +118,9 @@ def _is_mid_line(text: str) -> bool:
     return bool(text) and not text.endswith("\n")
 
 
-def _content(turn: Turn) -> tuple[str, str | None]:
-    return turn.cell.code, turn.output.body.strip() if turn.output and turn.is_answered else None
+def _content(pair: Pair) -> tuple[str, str | None]:
+    return pair.cell.code, pair.output.body.strip() if pair.output and pair.is_answered else None
 
 
-def _written(cfg: CodeExecCfg, code: str, printed: str | None) -> str:
-    longer = ""
-    if is_fence(cfg.input_begin, cfg.input_end):  # A longer fence protects one in the code.
-        while longer + cfg.input_end in code:
-            longer += cfg.input_end[0]
-    block = "" if printed is None else output_block(cfg, printed)
-    return f"{longer}{cfg.input_begin}\n{code}\n{longer}{cfg.input_end}\n{block}"
+def _written(dialect: Dialect, code: str, printed: str | None) -> str:
+    return dialect.write_call(code) + ("" if printed is None else dialect.write_result(printed))

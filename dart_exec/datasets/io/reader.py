@@ -16,13 +16,13 @@ from typing import Any, TextIO
 
 from ...errors import InputError
 from ...support.extras import require
-from ...support.textio import BOM, has_bad_bytes, sniff_encoding
+from ...support.textio import BOM, as_text, has_bad_bytes, peek_text
 
 MAX_ROW_CHARS = 64_000_000
 
 SUFFIXES = {".jsonl", ".ndjson", ".json", ".gz", ".parquet"}
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
-_STARTS_WITH_ROW = re.compile(r'\ufeff?\s*(\[\s*)?\{\s*"')
+_STARTS_WITH_ROW = re.compile(r'\s*(\[\s*)?\{\s*"')
 _STARTS_ARRAY = re.compile(r'[\s\ufeff]*\[\s*([]["{]|null|\Z)')  # Not a log's "[INFO] ...".
 _BLANKS = re.compile(r"[\s\ufeff]*")
 _PIECE = 2**16
@@ -30,6 +30,8 @@ _PIECE = 2**16
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One row of a file, with where it came from."""
+
     index: int
     place: str
     """Where to look for it, such as "line 7"."""
@@ -44,11 +46,11 @@ class Row:
 
 def encode(data: object) -> bytes:
     """One line of JSONL, without its newline."""
-    text = json.dumps(data, ensure_ascii=False, default=_as_text)
+    text = json.dumps(data, ensure_ascii=False, default=_json_default)
     return text.encode(errors="backslashreplace")  # Which is JSON's escape for a lone surrogate.
 
 
-def _as_text(value: Any) -> str:
+def _json_default(value: Any) -> str:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return str(value.isoformat() if hasattr(value, "isoformat") else value)
@@ -56,7 +58,7 @@ def _as_text(value: Any) -> str:
 
 def holds_rows(path: Path, stream: io.BufferedReader) -> bool:
     head = stream.peek(256)[:256]
-    text = head.decode(sniff_encoding(head), "ignore")
+    text = peek_text(head)
     is_packed = head.startswith((_GZIP, _PARQUET))
     return path.suffix.lower() in SUFFIXES or is_packed or bool(_STARTS_WITH_ROW.match(text))
 
@@ -70,13 +72,11 @@ def read_rows(stream: io.BufferedReader, name: object) -> Iterator[Row]:
     try:
         data: Any = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(_GZIP) else stream
         head = data.peek(_PIECE)
-        encoding = sniff_encoding(head)
-        is_array = _STARTS_ARRAY.match(head.decode(encoding, "ignore"))
-        text = io.TextIOWrapper(data, encoding, "surrogateescape")
+        is_array, text = _STARTS_ARRAY.match(peek_text(head)), as_text(data, head)
         sources = _elements(text, name) if is_array else _lines(text, name)
         for index, (line, raw) in enumerate(sources):
             yield _parsed(index, f"line {line}", raw, stream.tell() / size if size else None)
-    except (EOFError, gzip.BadGzipFile, zlib.error, UnicodeDecodeError) as error:
+    except (EOFError, gzip.BadGzipFile, zlib.error, UnicodeError) as error:
         raise InputError(f"{name} is damaged or cut short: {error}") from None
 
 

@@ -48,7 +48,9 @@ def fingerprint(source: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-class OutFile:
+class ResumableFile:
+    """Appends whole lines to a locked file, and can rewrite them without losing any."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self._draft = self.path.with_name(self.path.name + ".mending")
@@ -73,19 +75,19 @@ class OutFile:
             os.fsync(self._file.fileno())
 
     @contextmanager
-    def mending(self) -> Iterator[Callable[[bytes], None]]:
+    def rewriting(self) -> Iterator[Callable[[bytes], None]]:
         """Write the lines anew, from the first. They go into a draft, which outlives a kill."""
         with self._draft.open("wb") as draft:
             yield partial(_append, draft)
         self.adopt_draft()
 
     def adopt_draft(self) -> None:
-        """Let the mended lines, and the old ones after them, become the file all at once."""
+        """Let the rewritten lines, and the old ones after them, become the file all at once."""
         if not self._draft.exists():
             return
-        n_mended = sum(1 for _ in _whole_lines(self._draft))
+        n_rewritten = sum(1 for _ in _whole_lines(self._draft))
         with self._draft.open("ab") as draft:
-            draft.writelines(line + b"\n" for line in islice(self.lines(), n_mended, None))
+            draft.writelines(line + b"\n" for line in islice(self.lines(), n_rewritten, None))
             draft.flush()
             os.fsync(draft.fileno())
         shutil.copymode(self.path, self._draft)
@@ -119,16 +121,23 @@ def _whole_lines(path: Path) -> Iterator[bytes]:
 
 @contextmanager
 def open_output(
-    path: Path, source: Path, settings: dict[str, Any], *, resume: bool, overwrite: bool
-) -> Iterator[OutFile]:
+    path: Path,
+    source: Path,
+    settings: dict[str, Any],
+    implied: dict[str, Any],
+    *,
+    resume: bool,
+    overwrite: bool,
+) -> Iterator[ResumableFile]:
+    """`implied` has the values of the settings that an older release did not store."""
     check_not_input(path, source)
     if path.suffix.lower() in (".gz", ".parquet") or (path.exists() and not path.is_file()):
         raise InputError(f"The output is a plain JSONL file, which {path} cannot be.")
     state_path = state_file(path)
     state = {"format": FORMAT, "input": fingerprint(source), "settings": settings}
-    with closing(OutFile(path)) as out:
+    with closing(ResumableFile(path)) as out:
         if resume and state_path.exists() and path.stat().st_size:
-            _check_same(state_path, json.loads(json.dumps(state)))
+            _check_same(state_path, *json.loads(json.dumps([state, implied])))
             out.adopt_draft()
         else:
             advice = "Pass --resume to finish it, or --overwrite to replace it."
@@ -141,15 +150,13 @@ def open_output(
         yield out
 
 
-def _check_same(path: Path, now: dict[str, Any]) -> None:
+def _check_same(path: Path, now: dict[str, Any], implied: dict[str, Any]) -> None:
     try:
         then = json.loads(path.read_bytes())
         if then["format"] != FORMAT:
             raise InputError(f"Cannot resume: {path} is from a newer dart_exec.")
-        # Only the stored names are compared, so a setting that is new since then is no change.
-        changed = [
-            name for name, value in then["settings"].items() if now["settings"].get(name) != value
-        ]
+        stored = implied | then["settings"]
+        changed = [name for name, value in stored.items() if now["settings"].get(name) != value]
         is_same_input = now["input"] == then["input"]
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError):
         raise InputError(f"Cannot resume: {path} is damaged.") from None

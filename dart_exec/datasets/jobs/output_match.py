@@ -5,8 +5,8 @@ import re
 from decimal import Decimal
 
 from ...config import CodeExecCfg
-from ...dialects.outputs import COLOURS
 from ...result import CellResult
+from ...support.terminal import without_colours
 
 FLOAT_TOLERANCE = 1e-11
 
@@ -22,7 +22,6 @@ _NUMPY_SCALAR = re.compile(
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4}(?!\d))?"
 _TOKEN = re.compile(rf"({_NUMBER})|(\w+|\S)")
 _TRACEBACK = r"^(?:.*Traceback \(most recent call last\)|-{20,}|\s*File \S.*, line \d|\s*Cell In)"
-_EXCEPTION = re.compile(r"^(?:\w+\.)*(\w+)(?::|$)", re.MULTILINE)
 _MOST_CUTS = 20
 _DEEPEST_SET = 10
 
@@ -31,7 +30,7 @@ Token = tuple[str, str]
 
 
 def tidy(text: str) -> str:
-    text = _NOISE.sub("", COLOURS.sub("", text).replace("\r\n", "\n"))
+    text = _NOISE.sub("", without_colours(text).replace("\r\n", "\n"))
     return _NUMPY_SCALAR.sub(lambda match: match[1] or match[2] or "", text).strip()
 
 
@@ -97,14 +96,9 @@ def is_truncation(cfg: CodeExecCfg, recorded: str, real: str) -> bool:
     return False
 
 
-def exception_name(result: CellResult) -> str | None:
-    match = _EXCEPTION.match(result.error)
-    return match[1] if match else None
-
-
 def same_exception(cfg: CodeExecCfg, recorded: str, result: CellResult) -> bool:
     """The record has the same kind of exception, and around it the same output or none."""
-    if not (name := exception_name(result)):
+    if not (name := result.exception):
         return False
     recorded = recorded.removeprefix(cfg.error_prefix.strip()).strip()
     raised = rf"^[ \t]*(?:\w+\.)*{re.escape(name)}(?::.*|$)"
@@ -114,6 +108,6 @@ def same_exception(cfg: CodeExecCfg, recorded: str, result: CellResult) -> bool:
     # What follows its line is taken for more of the message only if the real one has more.
     after = "" if "\n" in result.error else recorded[lines[-1].end() :]
     printed = f"{recorded[: traceback.start()]}\n{after}".strip()
-    logged = re.split(_TRACEBACK, result.stderr, maxsplit=1, flags=re.MULTILINE)[0]
+    logged = result.raw_stderr or ""
     reals = result.stdout, result.stdout + logged, logged + result.stdout
     return not printed or any(same_values(printed, tidy(real)) for real in reals)

@@ -1,21 +1,22 @@
 """The job of `dart-exec verify`: runs a transcript again, and judges what it had recorded."""
 
+import json
 import re
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from os.path import commonprefix
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from ...config import as_config
-from ...dialects.outputs import escape, output_text
+from ...config import CodeExecCfg, dialect_of
 from ...execution.executor import Executor
 from ...result import CellResult, Status
-from ...transcripts.pairing import read_turns, stray_outputs
-from ..io.fields import parts_of
-from ..io.ipynb import printed_by
+from ...transcripts.pairing import stray_outputs
+from ..io.fields import parts_of, transcript_field
+from ..io.ipynb import printed_by, read_notebook
 from ..io.reader import Row
-from ..runner.job import Done, Job, Record
+from ..io.source import Source
+from ..runner.job import BadRow, Done, Job, Record
 from . import output_match
 
 _KEPT_CHARS = 4000
@@ -27,7 +28,7 @@ _MORE_SEEDS = 8  # A coin that is tossed once agrees with itself this often one 
 
 
 class Verdict(StrEnum):
-    """From the best to the worst. A row has the worst of its outputs'."""
+    """How a recorded output compares with the real one, from the best to the worst."""
 
     SAME = "same"
     FORM = "same_but_for_form"
@@ -41,6 +42,8 @@ Verdicts = dict[int, tuple[Verdict, str]]
 
 
 class Claim(NamedTuple):
+    """A cell, and what the transcript says that it printed."""
+
     code: str
     recorded: str | None
     is_whole: bool = True
@@ -49,27 +52,52 @@ class Claim(NamedTuple):
     """A notebook's cell that was never run claims nothing, except that it raises nothing."""
 
 
+class Finding(Record):
+    """The verdict on one recorded output. Unless that is `same`, it says what was compared."""
+
+    cell: int
+    verdict: Verdict
+    reason: str = ""
+    code: str = ""
+    recorded: str = ""
+    actual: str = ""
+
+
+class VerifyRecord(Record):
+    """The findings in one row, and the worst of their verdicts."""
+
+    verdict: Verdict | Literal["no_outputs"]
+    outputs: list[Finding]
+
+
 @dataclass
-class Verify(Job):
+class VerifyJob(Job[VerifyRecord]):
+    """Runs each row's cells again, and compares their outputs with the recorded ones."""
+
+    name = "Verify"
+    record_type = VerifyRecord
     column = "dart_exec_verify"
 
     def __post_init__(self) -> None:
-        self._uncut = as_config(self.cfg)
-        self._uncut.trunc_len = None
+        self._dialect = dialect_of(self.cfg)
+        self._uncut = replace(self._dialect.wording, trunc_len=None)
 
-    def read(self, row: Row) -> tuple[list[Claim], list[Record]]:
-        """Its claims, and an entry for each output block of the model's that answers no cell."""
-        markers, parts = self.cfg.markers, parts_of(row, self.field)
-        turns = read_turns(markers, parts)
+    def read(self, row: Row) -> tuple[list[Claim], list[Finding]]:
+        """Its claims, and a finding for each output block of the model's that answers no cell."""
+        parts = parts_of(row, self.field)
+        pairs = self._dialect.pairs(parts)
         claims = [
-            Claim(turn.cell.code, turn.output.body, turn.output.closed)
-            if turn.output and turn.is_answered
-            else Claim(turn.cell.code, None)
-            for turn in turns
+            Claim(pair.cell.code, pair.output.body, pair.output.closed)
+            if pair.output and pair.is_answered
+            else Claim(pair.cell.code, None)
+            for pair in pairs
         ]
-        return claims, [_stray(n, block.body) for n, block in stray_outputs(markers, parts, turns)]
+        strays = stray_outputs(self._dialect.markers, parts, pairs)
+        return claims, [_stray(n, block.body) for n, block in strays]
 
-    def work(self, executor: Executor, row: Row, earlier: Record | None) -> Done:
+    def work(
+        self, executor: Executor, row: Row, earlier: VerifyRecord | None
+    ) -> Done[VerifyRecord]:
         claims, strays = self.read(row)
         while claims and claims[-1].recorded is None and not claims[-1].must_pass:
             claims.pop()
@@ -85,10 +113,10 @@ class Verify(Job):
                 doubt = doubt or f"cell {index + 1} was not checked, and this one may depend on it"
         self._try_other_seeds(executor, claims, results, verdicts)
         self._excuse_set_orders(claims, results, verdicts)
-        outputs = [self._entry(n, claims[n], results[n], *verdicts[n]) for n in verdicts]
-        outputs += strays
-        worst = max((e["verdict"] for e in outputs), key=list(Verdict).index, default="no_outputs")
-        return self.done(row, {"verdict": worst, "outputs": outputs})
+        findings = [self._finding(n, claims[n], results[n], *verdicts[n]) for n in verdicts]
+        findings += strays
+        worst = max((each.verdict for each in findings), key=list(Verdict).index, default=None)
+        return self.done(row, VerifyRecord(verdict=worst or "no_outputs", outputs=findings))
 
     def _run(self, executor: Executor, claims: list[Claim], attempt: int) -> list[CellResult]:
         seed = None if self.cfg.kernelspec else (self.seed or 0) + attempt
@@ -96,7 +124,7 @@ class Verify(Job):
             return [session.run(claim.code) for claim in claims]
 
     def _judge(self, claim: Claim, result: CellResult, excuse: str) -> tuple[Verdict, str]:
-        if result.notice:  # It was stopped, so whatever it printed is not its output.
+        if result.recovery:  # It was stopped, so whatever it printed is not its output.
             return Verdict.NOT_CHECKED, excuse
         if claim.recorded is None:
             verdict = Verdict.SAME if result.status is Status.OK else Verdict.DIFFERENT
@@ -110,10 +138,10 @@ class Verify(Job):
         return verdict, ""
 
     def _compare(self, recorded: str, is_whole: bool, result: CellResult) -> Verdict:
-        shown = output_text(self.cfg, result)
-        if recorded in (shown.strip(), escape(self.cfg.markers, shown).strip()):
+        shown = self._dialect.render(result)
+        if recorded in (shown.strip(), self._dialect.escape(shown).strip()):
             return Verdict.SAME
-        real = output_match.tidy(output_text(self._uncut, result))
+        real = output_match.tidy(self._uncut.render(result))
         is_silent = result.status is Status.OK and not (result.stdout + result.stderr).strip()
         is_form = any(
             output_match.same_values(reading, real)
@@ -138,11 +166,9 @@ class Verify(Job):
             if not differing:
                 return
             again = self._run(executor, claims[: differing[-1] + 1], attempt)
-            was_stopped = any(result.notice for result in again)
+            was_stopped = any(result.recovery for result in again)
             for n in [] if was_stopped else differing:
-                one, other = (
-                    output_match.tidy(output_text(self._uncut, r[n])) for r in (results, again)
-                )
+                one, other = (output_match.tidy(self._uncut.render(r[n])) for r in (results, again))
                 if not output_match.same_values(one, other):
                     verdicts[n] = Verdict.NOT_REPEATABLE, "it changes from run to run"
 
@@ -154,33 +180,37 @@ class Verify(Job):
         for n, (claim, result) in enumerate(zip(claims, results, strict=True)):
             uses_sets = uses_sets or bool(_SETS.search(claim.code))
             if uses_sets and verdicts.get(n) == (Verdict.DIFFERENT, ""):
-                real = output_text(self._uncut, result)
+                real = self._uncut.render(result)
                 if output_match.only_words_moved(
                     output_match.tidy(claim.recorded or ""), output_match.tidy(real)
                 ):
                     verdicts[n] = Verdict.NOT_CHECKED, "only its order differs, as a set's may"
 
-    def _entry(
+    def _finding(
         self, index: int, claim: Claim, result: CellResult, verdict: Verdict, why: str
-    ) -> Record:
-        entry: Record = {"cell": index + 1, "verdict": verdict}
-        if verdict is not Verdict.SAME:
-            recorded, real = (claim.recorded or "").strip(), output_text(self._uncut, result)
-            # Keep the stretch where they part, however long they agreed before it.
-            start = max(0, len(commonprefix([recorded, real])) - _KEPT_CHARS // 2)  # noqa: RUF071
-            entry |= {"reason": why, "code": _excerpt(claim.code, 0)}
-            entry |= {"recorded": _excerpt(recorded, start), "actual": _excerpt(real, start)}
-        return entry
-
-    def count(self, record: Record, counts: Counter[str]) -> None:
-        counts.update(output["verdict"] for output in record.get("outputs", ()))
+    ) -> Finding:
+        if verdict is Verdict.SAME:
+            return Finding(cell=index + 1, verdict=verdict)
+        recorded, real = (claim.recorded or "").strip(), self._uncut.render(result)
+        # Keep the stretch where they part, however long they agreed before it.
+        start = max(0, len(commonprefix([recorded, real])) - _KEPT_CHARS // 2)  # noqa: RUF071
+        return Finding(
+            cell=index + 1,
+            verdict=verdict,
+            reason=why,
+            code=_excerpt(claim.code, 0),
+            recorded=_excerpt(recorded, start),
+            actual=_excerpt(real, start),
+        )
 
 
 @dataclass
-class VerifyNotebook(Verify):
-    """Its one row is a notebook."""
+class VerifyNotebookJob(VerifyJob):
+    """Verifies one row, which is a whole notebook."""
 
-    def read(self, row: Row) -> tuple[list[Claim], list[Record]]:
+    name = "VerifyNotebook"
+
+    def read(self, row: Row) -> tuple[list[Claim], list[Finding]]:
         cells = [cell for cell in row.data["cells"] if cell["cell_type"] == "code"]
         claims = [
             Claim(cell["source"], printed_by(cell), must_pass=True)
@@ -189,27 +219,41 @@ class VerifyNotebook(Verify):
         ]
         return claims, []
 
-    def done(self, row: Row, record: Record) -> Done:
+    def done(self, row: Row, record: VerifyRecord | BadRow) -> Done[VerifyRecord]:
         return super().done(Row(row.index, row.place, {}), record)
 
 
-def _stray(n_cells: int, recorded: str) -> Record:
-    return {
-        "cell": n_cells,
-        "verdict": Verdict.NOT_CHECKED,
-        "reason": "no cell of its own comes before it",
-        "code": "",
-        "recorded": _excerpt(recorded.strip(), 0),
-        "actual": "",
-    }
+def plan_verify(
+    cfg: CodeExecCfg, source: Source, field: str | None, seed: int
+) -> tuple[VerifyJob, Iterator[Row]]:
+    """The job and the rows for a notebook, a file of rows, or one transcript."""
+    name = source.path.name
+    if source.path.suffix.lower() == ".ipynb":
+        notebook = json.loads(json.dumps(read_notebook(source.text(), source.path)))
+        return VerifyNotebookJob(cfg, "cells", seed), iter([Row(0, name, notebook)])
+    if field or source.holds_rows():
+        field = transcript_field(dialect_of(cfg), source.sample, field)
+        return VerifyJob(cfg, field, seed), source.rows()
+    return VerifyJob(cfg, "text", seed), iter([Row(0, name, {"text": source.text()})])
+
+
+def _stray(n_cells: int, recorded: str) -> Finding:
+    return Finding(
+        cell=n_cells,
+        verdict=Verdict.NOT_CHECKED,
+        reason="no cell of its own comes before it",
+        code="",
+        recorded=_excerpt(recorded.strip(), 0),
+        actual="",
+    )
 
 
 def _obstacle(result: CellResult) -> str:
     if result.status not in (Status.OK, Status.ERROR):
         return str(result.status)
-    return result.error if output_match.exception_name(result) in _NOT_THE_CODES_FAULT else ""
+    return result.error if result.exception in _NOT_THE_CODES_FAULT else ""
 
 
 def _excerpt(text: str, start: int) -> str:
     end = start + _KEPT_CHARS
-    return "[...]" * (start > 0) + text[start:end] + "[...]" * (len(text) > end)
+    return ("[...]" if start else "") + text[start:end] + ("[...]" if len(text) > end else "")

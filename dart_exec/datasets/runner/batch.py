@@ -1,57 +1,124 @@
-"""Takes rows through a pool, in order, and into a file that may hold some of them already."""
+"""Takes rows through a job, in order, and into a file that may hold some of them already."""
 
+import itertools
+import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic
 
+from ...errors import InputError
 from ...support.threads import in_order
 from ..io.reader import Row
-from ..io.resumable import OutFile
-from .job import Done, Job, Pool
+from ..io.resumable import ResumableFile, open_output
+from .cluster import ray_pool
+from .job import BadRow, Done, Job, R
+from .pool import Pool, local_pool
 
-Report = Callable[[Row, Done, bool], None]
-"""Hears of each row once, with its final outcome, and whether this run has worked on it."""
+
+@dataclass(frozen=True)
+class Batch:
+    """Which rows to take, where to work on them, and where their lines go."""
+
+    source: Path
+    output: Path | None = None
+    overwrite: bool = False
+    resume: bool = False
+    shard: str | None = None
+    ray: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.resume and not self.output:
+            raise InputError("--resume needs the output file: name it with -o.")
+        self.first_and_step()
+
+    def first_and_step(self) -> tuple[int, int]:
+        match = re.fullmatch(r"(\d+)/(\d+)", self.shard or "0/1")
+        if not match or int(match[1]) >= int(match[2]):
+            raise InputError(f"--shard is I/N, with I from 0 to N - 1, not {self.shard!r}.")
+        return int(match[1]), int(match[2])
+
+    def refuse_for(self, what: str) -> None:
+        if self.resume or self.shard or self.ray:
+            raise InputError(f"--resume, --shard and --ray are for files of rows, not for {what}.")
 
 
-def _outcomes(
-    job: Job, pool: Pool, tasks: Iterable[tuple[Row, Done | None]]
-) -> Iterator[tuple[Row, Done, bool]]:
+@dataclass(frozen=True)
+class Processed(Generic[R]):
+    """One row with its final line and record. `is_new` unless an earlier run had finished it."""
+
+    row: Row
+    line: bytes
+    record: R | BadRow
+    is_new: bool
+
+
+def process(job: Job[R], rows: Iterator[Row], batch: Batch) -> Generator[Processed[R], None, None]:
+    """Yield each row once, after its line has been written. Closing it stops the work."""
+    first, step = batch.first_and_step()
+    rows = itertools.islice(rows, first, None, step)
+    with ExitStack() as stack:
+        out = None
+        if batch.output:
+            settings = job.settings() | {"shard": [first, step]}
+            out = stack.enter_context(
+                open_output(
+                    batch.output,
+                    batch.source,
+                    settings,
+                    job.implied_settings(),
+                    resume=batch.resume,
+                    overwrite=batch.overwrite,
+                )
+            )
+        pool = stack.enter_context(ray_pool(job, batch.ray) if batch.ray else local_pool(job))
+        if out:
+            yield from _earlier_rows(job, pool, rows, out)
+        for processed in _through_pool(job, pool, ((row, None) for row in rows)):
+            if out:
+                out.append(processed.line)
+            yield processed
+
+
+def _earlier_rows(
+    job: Job[R], pool: Pool[R], rows: Iterator[Row], out: ResumableFile
+) -> Iterator[Processed[R]]:
+    """Go over the lines that `out` has. If any is unfinished, they are all written anew."""
+    # The lines come first, so that no row is taken when they have run out.
+    earlier = zip(map(job.reread, out.lines()), rows, strict=False)
+    if not job.column or not any(_unfinished(job, job.reread(line)) for line in out.lines()):
+        yield from (Processed(row, done.line, done.record, False) for done, row in earlier)
+        return
+    with out.rewriting() as write:
+        for processed in _through_pool(job, pool, ((row, done) for done, row in earlier)):
+            write(processed.line)
+            yield processed
+
+
+def _through_pool(
+    job: Job[R], pool: Pool[R], tasks: Iterable[tuple[Row, Done[R] | None]]
+) -> Iterator[Processed[R]]:
     under_way: deque[tuple[Row, bool]] = deque()
 
-    def submit(task: tuple[Row, Done | None]) -> Future[Done]:
+    def submit(task: tuple[Row, Done[R] | None]) -> Future[Done[R]]:
         row, earlier = task
-        needs_work = earlier is None or job.is_unfinished(earlier.record)
-        under_way.append((row, needs_work))
-        if needs_work:
-            return pool.submit(row, earlier.record if earlier else None)
-        kept: Future[Done] = Future()
-        assert earlier
+        record = _unfinished(job, earlier) if earlier else None
+        under_way.append((row, earlier is None or record is not None))
+        if earlier is None or record is not None:
+            return pool.submit(row, record)
+        kept: Future[Done[R]] = Future()
         kept.set_result(earlier)
         return kept
 
     for done in in_order(submit, tasks, pool.width):
         row, is_new = under_way.popleft()
-        yield row, done, is_new
+        yield Processed(row, done.line, done.record, is_new)
 
 
-def stream(
-    job: Job, pool: Pool, rows: Iterable[Row], write: Callable[[bytes], None], report: Report
-) -> None:
-    for row, done, _ in _outcomes(job, pool, ((row, None) for row in rows)):
-        write(done.line)
-        report(row, done, True)
-
-
-def finish(job: Job, pool: Pool, rows: Iterator[Row], out: OutFile, report: Report) -> None:
-    """Go over the lines that `out` has, and then add the rest."""
-    earlier = zip(map(job.reread, out.lines()), rows, strict=False)
-    unfinished = (job.is_unfinished(job.reread(line).record) for line in out.lines())
-    if not job.column or not any(unfinished):
-        for done, row in earlier:
-            report(row, done, False)
-    else:
-        with out.mending() as write:
-            for row, done, is_new in _outcomes(job, pool, ((row, done) for done, row in earlier)):
-                write(done.line)
-                report(row, done, is_new)
-    stream(job, pool, rows, out.append, report)
+def _unfinished(job: Job[R], done: Done[R]) -> R | None:
+    if isinstance(done.record, BadRow) or not job.is_unfinished(done.record):
+        return None
+    return done.record

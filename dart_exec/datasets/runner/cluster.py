@@ -8,26 +8,29 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
-from ...errors import BackendError, ExecutorError, InputError
+from ...errors import DartExecError, ExecutorError, InputError
 from ...execution.executor import Executor
 from ...execution.runtime import worker_count
 from ...support.extras import require
 from ..io.reader import Row
-from .job import Done, Job, Pool, Record
+from .job import Done, Job, R
+from .pool import Pool
 
 _RESTARTS = 5
 
 
 class _Actor:
-    def __init__(self, job: Job) -> None:
+    """Works on rows in one process of the cluster."""
+
+    def __init__(self, job: Job[Any]) -> None:
         self._job, self._executor = job, Executor(job.cfg)
 
-    def work(self, row: Row, earlier: Record | None) -> Done:
+    def work(self, row: Row, earlier: Any) -> Done[Any]:
         return self._job(self._executor, row, earlier)
 
 
 @contextmanager
-def ray_pool(job: Job, address: str) -> Iterator[Pool]:
+def ray_pool(job: Job[R], address: str) -> Iterator[Pool[R]]:
     ray = require("ray", "ray")
     options = {"include_dashboard": False} if address == "local" else {}
     try:
@@ -36,9 +39,9 @@ def ray_pool(job: Job, address: str) -> Iterator[Pool]:
         raise InputError(f"Cannot join the Ray cluster at {address!r}: {error}") from None
     free: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def submit(row: Row, earlier: Record | None) -> Future[Done]:
+    def submit(row: Row, earlier: R | None) -> Future[Done[R]]:
         actor = free.get()
-        future: Future[Done] = actor.work.remote(row, earlier).future()
+        future: Future[Done[R]] = actor.work.remote(row, earlier).future()
         future.add_done_callback(lambda _: free.put(actor))
         return future
 
@@ -50,14 +53,14 @@ def ray_pool(job: Job, address: str) -> Iterator[Pool]:
         yield Pool(submit, free.qsize())
     except ray.exceptions.RayError as error:
         cause = getattr(error, "cause", None)
-        if isinstance(cause, InputError | BackendError | ExecutorError):
+        if isinstance(cause, DartExecError):
             raise cause from None
         raise ExecutorError(f"Ray could not finish a row: {error}") from error
     finally:
         ray.shutdown()
 
 
-def _actors(ray: Any, job: Job) -> Iterator[Any]:
+def _actors(ray: Any, job: Job[Any]) -> Iterator[Any]:
     # They reserve no CPUs. A lost node's actors could not restart on a cluster that is full.
     # Retries have no bound but the restarts: each second until Ray gives a node up costs one.
     kind = ray.remote(

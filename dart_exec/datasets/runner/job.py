@@ -1,95 +1,101 @@
-"""A job turns one row into one line of output. This runs a job over rows on this machine."""
+"""A job turns one row into one line of output, and a typed record of what it found."""
 
 import json
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel
 
 from ...config import CodeExecCfg
 from ...errors import ConfigError, InputError
 from ...execution.executor import Executor
 from ...execution.runtime import sessions_at_once
-from ...support.threads import in_thread
 from ..io.reader import Row, encode
 
-Record = dict[str, Any]
+_LOCAL_SETTINGS = ("max_n_workers", "max_sessions", "scratch_dir")
 
 
-@dataclass(frozen=True, slots=True)
-class Done:
+class Record(BaseModel):
+    """What a job found in one row. Only the fields that were set are written."""
+
+
+class BadRow(Record):
+    """Says why a row could not be used. The other rows go on."""
+
+    bad_row: str
+
+
+R = TypeVar("R", bound=Record)
+
+
+@dataclass(frozen=True)
+class Done(Generic[R]):
+    """A finished row: its line of output, and its record."""
+
     line: bytes
-    record: Record
-    """What the job found. With `column` set it is in the line too, where a resumed run reads it."""
+    record: R | BadRow
 
 
 @dataclass
-class Job(ABC):
-    """It pickles until it is first used, so that it can be sent to other machines."""
+class Job(ABC, Generic[R]):
+    """Works on rows. It pickles until it is first used, so that it can go to other machines."""
 
     cfg: CodeExecCfg
     field: str
     seed: int | None
 
+    name: ClassVar[str]
+    """What resume files call it. It must never change."""
+    record_type: ClassVar[type[Record]]
     column: ClassVar[str | None] = None
+    """The column that its record goes into, where a resumed run reads it."""
 
     @abstractmethod
-    def work(self, executor: Executor, row: Row, earlier: Record | None) -> Done:
+    def work(self, executor: Executor, row: Row, earlier: R | None) -> Done[R]:
         """`earlier` is the row's record from a run that has left it unfinished."""
 
-    @abstractmethod
-    def count(self, record: Record, counts: Counter[str]) -> None: ...
-
-    def is_unfinished(self, record: Record) -> bool:
+    def is_unfinished(self, record: R) -> bool:
         return False
 
-    def settings(self) -> Record:
+    def settings(self) -> dict[str, Any]:
         """All that decides the output. A run is resumed only under the same."""
-        local = ("max_n_workers", "max_sessions", "scratch_dir")
-        cfg = {name: value for name, value in vars(self.cfg).items() if name not in local}
-        return {"job": type(self).__name__, "field": self.field, "seed": self.seed, **cfg}
+        return {"job": self.name, "field": self.field, "seed": self.seed, **_shared(self.cfg)}
+
+    def implied_settings(self) -> dict[str, Any]:
+        """What a setting is taken to have been, if a resume file is too old to have it."""
+        return _shared(CodeExecCfg())
 
     def width(self) -> int:
         """How many rows to have under way on one executor."""
         return sessions_at_once(self.cfg)
 
-    def close(self) -> None:  # noqa: B027 (most jobs hold nothing)
-        pass
+    def close(self) -> None:
+        """Release whatever it holds."""
 
-    def __call__(self, executor: Executor, row: Row, earlier: Record | None = None) -> Done:
+    def __call__(self, executor: Executor, row: Row, earlier: R | None = None) -> Done[R]:
         try:
             return self.work(executor, row, earlier)
         except ConfigError:
             raise
         except InputError as error:
-            return self.done(row, {"bad_row": f"{row.place}: {error}"})
+            return self.done(row, BadRow(bad_row=f"{row.place}: {error}"))
 
-    def done(self, row: Row, record: Record) -> Done:
+    def done(self, row: Row, record: R | BadRow) -> Done[R]:
+        """The row as it was, with the record in its column if the job has one."""
         if self.column:
             kept = {"raw": row.raw} if row.fault else row.data
-            return Done(encode(kept | {self.column: record}), record)
-        unchanged = (
-            encode(row.data) if row.raw is None else row.raw.encode(errors="surrogateescape")
-        )
-        return Done(unchanged, record)
+            return Done(encode(kept | {self.column: record.model_dump(exclude_unset=True)}), record)
+        if row.raw is None:
+            return Done(encode(row.data), record)
+        return Done(row.raw.encode(errors="surrogateescape"), record)
 
-    def reread(self, line: bytes) -> Done:
-        return Done(line, json.loads(line)[self.column] if self.column else {})
-
-
-@dataclass(frozen=True, slots=True)
-class Pool:
-    submit: Callable[[Row, Record | None], Future[Done]]
-    width: int
+    def reread(self, line: bytes) -> Done[R]:
+        """What `done` gave for a line of an earlier run."""
+        stored = json.loads(line)[self.column] if self.column else {}
+        record: Any = (BadRow if "bad_row" in stored else self.record_type).model_validate(stored)
+        return Done(line, record)
 
 
-@contextmanager
-def local_pool(job: Job) -> Iterator[Pool]:
-    try:
-        with Executor(job.cfg) as executor:
-            yield Pool(lambda *task: in_thread(lambda: job(executor, *task)), job.width())
-    finally:
-        job.close()
+def _shared(cfg: CodeExecCfg) -> dict[str, Any]:
+    return {name: value for name, value in vars(cfg).items() if name not in _LOCAL_SETTINGS}

@@ -5,8 +5,7 @@ from collections import Counter
 from html import escape
 from pathlib import Path
 
-from ..jobs.verify import Verdict
-from ..runner.job import Record
+from ..jobs.verify import Finding, Verdict
 
 MOST_SHOWN = 500
 """Of each verdict, so that memory stays flat and the page opens."""
@@ -40,28 +39,34 @@ def label(verdict: str) -> str:
     return verdict.replace("_", " ")
 
 
-def difference(place: str, entry: Record) -> str:
+def difference(place: str, finding: Finding) -> str:
     lines = difflib.unified_diff(
-        entry["recorded"].splitlines(), entry["actual"].splitlines(), n=1, lineterm=""
+        finding.recorded.splitlines(), finding.actual.splitlines(), n=1, lineterm=""
     )
     shown = [line[:200] for line in list(lines)[2:] if not line.startswith("@@")]
-    more = ["..."] * (len(shown) > _DIFF_LINES)
-    heading = f"{place}, cell {entry['cell']} (- recorded, + actual):"
+    more = ["..."] if len(shown) > _DIFF_LINES else []
+    heading = f"{place}, cell {finding.cell} (- recorded, + actual):"
     return "\n  ".join([heading, *shown[:_DIFF_LINES], *more])
 
 
-class Findings:
+class Report:
+    """Counts findings by their verdict, and keeps the first of each for the page."""
+
     def __init__(self) -> None:
-        self._entries: dict[str, list[tuple[str, Record]]] = {verdict: [] for verdict in Verdict}
+        self.counts = Counter[Verdict]()
+        self._entries: dict[str, list[tuple[str, Finding]]] = {verdict: [] for verdict in Verdict}
 
-    def add(self, place: str, entry: Record) -> None:
-        if "code" in entry and len(entries := self._entries[entry["verdict"]]) < MOST_SHOWN:
-            entries.append((place, entry))
+    def add(self, place: str, finding: Finding) -> None:
+        self.counts[finding.verdict] += 1
+        if finding.verdict is not Verdict.SAME and self.counts[finding.verdict] <= MOST_SHOWN:
+            self._entries[finding.verdict].append((place, finding))
 
-    def html(self, title: str, counts: Counter[str]) -> str:
+    def html(self, title: str, n_bad_rows: int) -> str:
         verdicts = list(reversed(Verdict))
-        table = "".join(f"<tr><td>{label(v)}<td>{counts[v]:,}" for v in [*verdicts, "bad_rows"])
-        sections = "".join(self._section(verdict, counts[verdict]) for verdict in verdicts)
+        totals = {label(verdict): self.counts[verdict] for verdict in verdicts}
+        totals["bad rows"] = n_bad_rows
+        table = "".join(f"<tr><td>{name}<td>{total:,}" for name, total in totals.items())
+        sections = "".join(self._section(verdict, self.counts[verdict]) for verdict in verdicts)
         return (
             f"{_OPENING}"
             '<meta name="viewport" content="width=device-width">'
@@ -79,11 +84,11 @@ class Findings:
         return f"<details{state}><summary>{label(verdict)} ({count})</summary>{articles}</details>"
 
 
-def _article(place: str, entry: Record) -> str:
-    heading = f"{place}, cell {entry['cell']}" + (f": {entry['reason']}" if entry["reason"] else "")
+def _article(place: str, finding: Finding) -> str:
+    heading = f"{place}, cell {finding.cell}" + (f": {finding.reason}" if finding.reason else "")
     pair = "".join(
-        f'<div><h4>{side}</h4><pre class="{side}">{escape(entry[side])}</pre></div>'
-        for side in ("recorded", "actual")
+        f'<div><h4>{side}</h4><pre class="{side}">{escape(text)}</pre></div>'
+        for side, text in (("recorded", finding.recorded), ("actual", finding.actual))
     )
-    code = f"<pre>{escape(entry['code'])}</pre>"
+    code = f"<pre>{escape(finding.code)}</pre>"
     return f'<article><h3>{escape(heading)}</h3>{code}<div class="pair">{pair}</div></article>'

@@ -18,7 +18,7 @@ _CAPABILITIES_V3 = struct.pack("Ii", 0x20080522, 0)
 
 
 class Confinement:
-    """Made once in the template, and applied in each of its forks."""
+    """Made once in the fork server, and applied in each of its forks."""
 
     def __init__(self, settings: Message) -> None:
         self._sandbox = settings["sandbox"]

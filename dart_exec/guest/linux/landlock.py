@@ -1,7 +1,7 @@
 """Landlock, which lets any process give up access to files, signals and abstract sockets.
 
 It is three system calls. They are made directly because they run once per session, on rules
-that the template has opened and packed beforehand.
+that the fork server has opened and packed beforehand.
 """
 
 import os
@@ -34,6 +34,8 @@ def abi_version() -> int:
 
 
 class Rules:
+    """Restricts a process to the paths that it was given, and to its own folders."""
+
     def __init__(self, abi: int, read: list[str], write: list[str]) -> None:
         self._abi = abi
         handled = (1 << _RIGHTS_BY_ABI.get(abi, 16)) - 1

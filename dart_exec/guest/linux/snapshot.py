@@ -11,7 +11,7 @@ _CLONE = {"x86_64": 56, "aarch64": 220, "ppc64le": 120}.get(os.uname().machine)
 _CLONE_PARENT = 0x8000
 
 
-def leave_copy(line: int, channel: socket.socket) -> socket.socket | None:
+def take_snapshot(line: int, channel: socket.socket) -> socket.socket | None:
     """Fork a copy that sleeps on the socket `line`, and write its pid there.
 
     Returns None in the kernel. In the copy it returns the socket, once the caller wakes it.
@@ -19,7 +19,7 @@ def leave_copy(line: int, channel: socket.socket) -> socket.socket | None:
     """
     try:
         is_copy = _clone(line) if _CLONE and _is_single_threaded() else _fork_twice(line)
-    except OSError:  # The system is out of processes. The cell can still run, without a net.
+    except OSError:  # Out of processes. The cell still runs, but cannot be rolled back.
         is_copy = False
     if not is_copy:
         os.close(line)

@@ -21,7 +21,7 @@ import threading
 import warnings
 from typing import Any
 
-from ..wire import Message
+from ..wire import MAX_TRACEBACK_CHARS, Message
 from . import tracebacks
 from .shell import PlainShell, Publisher
 from .streams import Output, set_stdin
@@ -34,6 +34,8 @@ _ONE_LINE_COMMAND = re.compile(r"(\w+)(?: .*)?")
 
 
 class Notebook:
+    """Runs one cell after another in one namespace, and shows each last expression."""
+
     def __init__(self, shell: PlainShell, settings: Message) -> None:
         self._shell, self._names = shell, shell.user_ns
         self._echo, self._call = settings["echo"], settings["output_code_prefix"]
@@ -82,6 +84,8 @@ class Notebook:
         except BaseException as error:
             self._fail(error)
         if os.getpid() != pid:  # The cell forked, and this is the child: it must not answer.
+            if "traceback" in reply:
+                self._stderr.show(reply["traceback"])
             os._exit(reply.get("exit_code", reply["status"] != "ok"))  # type: ignore[arg-type]
         self._shell.events.trigger("post_execute")  # matplotlib shows its figures now.
         if self._max_image_bytes and "matplotlib.pyplot" in sys.modules:
@@ -178,7 +182,7 @@ class Notebook:
     def _exit(self, code: object) -> None:
         self._reply["exit_code"] = (code or 0) if isinstance(code, int | None) else 1
         if self._reply["exit_code"]:
-            self._report(f"SystemExit: {code}", f"SystemExit: {code}")
+            self._report("SystemExit", f"SystemExit: {code}\n", f"SystemExit: {code}")
         self._reply["exit_code"] &= 0xFF
 
     def _fail(self, error: BaseException) -> None:
@@ -187,12 +191,17 @@ class Notebook:
         elif isinstance(error, KeyboardInterrupt) and self.interrupted:
             self._reply["status"] = "error"  # The caller explains a timeout in its own words.
         else:
-            self._report(*tracebacks.describe(error))
+            self._report(type(error).__name__, *tracebacks.describe(error))
 
-    def _report(self, text: str, ending: str) -> None:
-        self._stderr.show(text)
-        ending = ending[:_MAX_ERROR_CHARS].encode(errors="backslashreplace").decode()
-        self._reply.update(status="error", error=ending)
+    def _report(self, exception: str, traceback: str, ending: str) -> None:
+        traceback = self._reply.get("traceback", "") + traceback  # A callback may fail as well.
+        if len(traceback) > MAX_TRACEBACK_CHARS:
+            half = MAX_TRACEBACK_CHARS // 2
+            traceback = f"{traceback[:half]}\n[... cut ...]\n{traceback[-half:]}"
+        texts = {"exception": exception[:200], "error": ending[:_MAX_ERROR_CHARS]}
+        for name, text in (texts | {"traceback": traceback}).items():
+            self._reply[name] = text.encode(errors="backslashreplace").decode()
+        self._reply["status"] = "error"
 
 
 def _page(shell: PlainShell, data: Any, start: int = 0, screen_lines: int = 0) -> None:

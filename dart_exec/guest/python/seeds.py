@@ -1,4 +1,4 @@
-"""Gives a session its own random numbers. A fork would otherwise repeat the template's."""
+"""Gives a session its own random numbers. A fork would otherwise repeat the fork server's."""
 
 import os
 import random

@@ -20,6 +20,8 @@ def shell_config() -> Config:
 
 
 class PlainShell(InteractiveShell):
+    """An IPython shell that needs no terminal, and hands its exceptions to `on_error`."""
+
     on_error: Callable[[BaseException], None]
 
     def init_displayhook(self) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 
 
 class _Outlet(io.FileIO):
+    """Writes to a descriptor in full, and remembers whether a line is open."""
+
     mid_line = False
 
     def write(self, data: Any, /) -> int:

@@ -8,8 +8,10 @@ import zmq
 from jupyter_client.connect import write_connection_file
 from jupyter_client.session import Session
 
-from ...dialects.outputs import COLOURS
-from ..base import Cell, Reply
+from ...guest.wire import MAX_TRACEBACK_CHARS
+from ...support.terminal import without_colours
+from ..base import Cell
+from ..outcome import Reply
 from ..process.capture import Capture
 from ..process.channel import BrokenChannel
 
@@ -17,7 +19,9 @@ _MAX_MESSAGE_BYTES = 2**26
 _CHANNELS = {"shell": zmq.DEALER, "iopub": zmq.SUB, "control": zmq.DEALER}
 
 
-class JupyterLink:
+class JupyterClient:
+    """Sends requests to one Jupyter kernel, and collects its output and reply."""
+
     def __init__(self, folder: str, capture: Capture) -> None:
         self._capture = capture
         key = secrets.token_hex(16).encode()
@@ -42,6 +46,7 @@ class JupyterLink:
         self._request_id = ""
         self._reply: Reply | None = None
         self._is_idle = False
+        self._traceback = ""
 
     def _send(self, channel: str, kind: str, content: Any = None, metadata: Any = None) -> str:
         message = self._session.send(self._sockets[channel], kind, content, metadata=metadata)
@@ -49,7 +54,7 @@ class JupyterLink:
         return str(message["header"]["msg_id"])
 
     def _request(self, kind: str, content: Any = None, metadata: Any = None) -> None:
-        self._reply, self._is_idle = None, False
+        self._reply, self._is_idle, self._traceback = None, False, ""
         self._request_id = self._send("shell", kind, content, metadata)
 
     def greet(self) -> None:
@@ -84,7 +89,11 @@ class JupyterLink:
                     self._take(message["msg_type"], message["content"])
             except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
                 raise BrokenChannel from error
-        return self._reply if self._is_idle else None
+        if not self._is_idle or not self._reply:
+            return None
+        return self._reply.model_copy(
+            update={"traceback": self._reply.traceback or self._traceback}
+        )
 
     def _take(self, kind: str, content: Any) -> None:
         if kind == "status":
@@ -95,13 +104,14 @@ class JupyterLink:
             self._write("stdout", content["data"]["text/plain"] + "\n")
         elif kind == "error":
             text = "\n".join(content["traceback"]) or _error_line(content)
-            self._write("stderr", COLOURS.sub("", text) + "\n")
+            self._traceback = _valid(without_colours(text)[-MAX_TRACEBACK_CHARS:]) + "\n"
         elif kind.endswith("_reply") and "dart_exec" in content:
             self._reply = Reply.model_validate(content["dart_exec"])
         elif kind.endswith("_reply") and content["status"] == "ok":
             self._reply = Reply(status="ok")
         elif kind.endswith("_reply"):
-            self._reply = Reply(status="error", error=_error_line(content))
+            name = _valid(str(content.get("ename") or ""))[:200]
+            self._reply = Reply(status="error", exception=name, error=_error_line(content))
 
     def _write(self, name: str, text: str) -> None:
         stream = self._capture.stdout if name == "stdout" else self._capture.stderr
@@ -113,4 +123,8 @@ class JupyterLink:
 
 def _error_line(content: Any) -> str:
     line = f"{content.get('ename') or 'Error'}: {content.get('evalue', '')}"
-    return line[:2000].encode(errors="backslashreplace").decode()
+    return _valid(line[:2000])
+
+
+def _valid(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -13,38 +13,38 @@ from ...errors import ExecutorError, InputError
 from ...guest.cleanup import remove
 from ...guest.linux.confine import MIB
 from ...guest.wire import Message
-from ...result import CellResult, Recovery, Status
+from ...result import Recovery
 from ..base import (
     KERNEL_SETTINGS,
     START_SECONDS,
+    CancelToken,
     Cell,
     Context,
-    Reply,
-    Stop,
-    Ticket,
     check_preamble,
     preamble_of,
-    result_of,
 )
+from ..outcome import Cause, Outcome, Reply, Stop
 from ..process.channel import BrokenChannel
-from ..process.fork_servers import Templates
+from ..process.fork_servers import ForkServers
 from ..process.guest_process import GuestProcess
 from ..process.monitor import TICK
 from ..process.procfs import Process
 from ..sandbox import seccomp
 from ..sandbox.environment import guest_command
-from .client import JupyterLink
+from .client import JupyterClient
 from .kernelspecs import Kernelspec
 
 _INTERRUPT_SECONDS = 0.5
 
 
 class JupyterKernel:
-    def __init__(self, templates: Templates, context: Context, spec: Kernelspec | None) -> None:
+    """Runs cells in a Jupyter kernel, and keeps their code in case it must be replayed."""
+
+    def __init__(self, servers: ForkServers, context: Context, spec: Kernelspec | None) -> None:
         if spec and context.seed is not None:
             raise InputError("A seed needs one of our Python kernels, not a named kernelspec.")
-        self._templates, self._context, self._spec = templates, context, spec
-        self._live: tuple[GuestProcess, JupyterLink] | None = None
+        self._servers, self._context, self._spec = servers, context, spec
+        self._live: tuple[GuestProcess, JupyterClient] | None = None
         self._forget()
 
     def _forget(self) -> None:
@@ -53,26 +53,27 @@ class JupyterKernel:
         # A replay must draw the same numbers again, even in a session that has no seed.
         self._seed = secrets.randbits(64) if self._context.seed is None else self._context.seed
 
-    def run(self, cell: Cell, ticket: Ticket) -> CellResult:
+    def run(self, cell: Cell, token: CancelToken) -> Outcome:
         if self._spec and cell.stdin:
             raise InputError("stdin needs one of our Python kernels, not a named kernelspec.")
-        if self._live and not self._live[0].family.is_running(self._live[0].pid):
+        if self._live and not self._live[0].group.is_running(self._live[0].pid):
             self._end_process()  # It was killed while idle, which is no fault of this cell.
-        guest, link = self._live or self._restore(ticket)
+        guest, link = self._live or self._restore(token)
         try:
-            outcome = _execute(guest, link, cell, ticket)
+            outcome = _execute(guest, link, cell, token)
         except BaseException:
             self._settle(guest, self._interrupt(guest, link))
             raise
-        seconds = guest.watch.clock.wall
+        seconds = guest.monitor.clock.wall
         recovery = Recovery.RESET if self._lost_state else None
         survives, self._lost_state = True, False
         if isinstance(outcome, Reply):
             self._history.append(cell)
         else:
-            survives = outcome.status is Status.TIMEOUT and self._interrupt(guest, link)
+            is_kept = outcome.cause is Cause.TIME and cell.role != "script"
+            survives = is_kept and self._interrupt(guest, link)
             recovery = recovery or (Recovery.INTERRUPTED if survives else Recovery.REPLAYED)
-        return result_of(outcome, self._settle(guest, survives), seconds, recovery)
+        return Outcome(outcome, *self._settle(guest, survives), seconds, recovery)
 
     def _settle(self, guest: GuestProcess, survives: bool) -> tuple[str, str]:
         """Put the kernel to rest or end it, and return what the cell printed."""
@@ -82,11 +83,11 @@ class JupyterKernel:
             self._end_process()  # The restart waits until another cell needs it.
         return output
 
-    def _interrupt(self, guest: GuestProcess, link: JupyterLink) -> bool:
+    def _interrupt(self, guest: GuestProcess, link: JupyterClient) -> bool:
         if self._spec and self._spec.interrupts_by_message:
             link.interrupt()
         else:
-            guest.family.signal(signal.SIGINT)
+            guest.group.signal(signal.SIGINT)
         deadline = time.monotonic() + _INTERRUPT_SECONDS
         with suppress(BrokenChannel):
             while time.monotonic() < deadline:
@@ -95,35 +96,35 @@ class JupyterKernel:
                     return True
         return False
 
-    def _restore(self, ticket: Ticket) -> tuple[GuestProcess, JupyterLink]:
+    def _restore(self, token: CancelToken) -> tuple[GuestProcess, JupyterClient]:
         """Start a kernel, and replay in it the cells that ended by themselves."""
-        guest, link = self._live = self._start(ticket)
+        guest, link = self._live = self._start(token)
         try:
             if self._context.cfg.preamble:
-                outcome = _execute(guest, link, preamble_of(self._context.cfg), ticket)
+                outcome = _execute(guest, link, preamble_of(self._context.cfg), token)
                 check_preamble(outcome, guest.capture.take())
             for cell in self._history:
-                if isinstance(_execute(guest, link, cell, ticket), Stop):
+                if isinstance(_execute(guest, link, cell, token), Stop):
                     self._end_process()
                     self._history, self._lost_state = [], True
-                    return self._restore(ticket)
+                    return self._restore(token)
         except BaseException:
             self._end_process()
             raise
         return guest, link
 
-    def _start(self, ticket: Ticket) -> tuple[GuestProcess, JupyterLink]:
-        settings = self._templates.settings
+    def _start(self, token: CancelToken) -> tuple[GuestProcess, JupyterClient]:
+        settings = self._servers.settings
         folder = tempfile.mkdtemp(prefix=settings["scratch_prefix"], dir=settings["socket_dir"])
         with ExitStack() as always, ExitStack() as on_failure:
             always.callback(remove, folder)  # Once we are connected, nobody else can be.
-            guest = GuestProcess.start(self._templates, self._context, ticket, folders=[folder])
+            guest = GuestProcess.start(self._servers, self._context, token, folders=[folder])
             on_failure.callback(guest.close)
-            link = JupyterLink(folder, guest.capture)
+            link = JupyterClient(folder, guest.capture)
             on_failure.callback(link.close)
             try:
                 guest.channel.send(self._program(folder, link.connection_file))
-                _await_start(guest, link, ticket)
+                _await_start(guest, link, token)
             except BrokenChannel:
                 said = "".join(guest.capture.take())[-2000:]
                 raise ExecutorError(f"The Jupyter kernel did not start. It said:\n{said}") from None
@@ -137,7 +138,7 @@ class JupyterKernel:
             # Our libraries would be wrong for another Python.
             unset = [] if argv[0] == sys.executable else ["PYTHONPATH"]
             return {"argv": argv, "env": spec.env, "unset": unset}
-        settings = self._templates.settings
+        settings = self._servers.settings
         options = {name: settings[name] for name in KERNEL_SETTINGS}
         options |= {"seed": self._seed, "late_filter": ""}
         if self._context.cfg.allow_network and settings["sandbox"] and seccomp.is_available():
@@ -150,7 +151,7 @@ class JupyterKernel:
         """The limit is on what cells add, so it can only be set once the kernel is up."""
         limit_mb, process = self._context.max_memory_mb, Process.find(guest.pid)
         if limit_mb and process:
-            guest.watch.base_memory = sum(member.rss for member in guest.family.members())
+            guest.monitor.base_memory = sum(member.rss for member in guest.group.members())
             limit = process.data_size() + limit_mb * MIB
             with suppress(PermissionError):  # A lower limit is in force already.
                 resource.prlimit(guest.pid, resource.RLIMIT_DATA, (limit, limit))
@@ -166,20 +167,22 @@ class JupyterKernel:
         self._end_process()
 
 
-def _execute(guest: GuestProcess, link: JupyterLink, cell: Cell, ticket: Ticket) -> Reply | Stop:
+def _execute(
+    guest: GuestProcess, link: JupyterClient, cell: Cell, token: CancelToken
+) -> Reply | Stop:
     guest.thaw()
-    guest.watch.start(cell.timeout)
+    guest.monitor.start(cell.timeout)
     link.execute(cell)
-    return guest.await_reply(link.receive, None, ticket)
+    return guest.await_reply(link.receive, None, token)
 
 
-def _await_start(guest: GuestProcess, link: JupyterLink, ticket: Ticket) -> None:
+def _await_start(guest: GuestProcess, link: JupyterClient, token: CancelToken) -> None:
     deadline = time.monotonic() + START_SECONDS
     link.greet()
     while not link.receive(TICK):
-        ticket.check()
+        token.check()
         guest.capture.drain()
-        if time.monotonic() > deadline or not guest.family.is_running(guest.pid):
+        if time.monotonic() > deadline or not guest.group.is_running(guest.pid):
             raise BrokenChannel
         if link.missed_status and not any(link.receive(TICK) for _ in range(3)):
             link.greet()

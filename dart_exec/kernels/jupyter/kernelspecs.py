@@ -13,6 +13,8 @@ from ..sandbox.environment import installation
 
 @dataclass(frozen=True)
 class Kernelspec:
+    """Says how to start an installed Jupyter kernel."""
+
     argv: list[str]
     env: dict[str, str]
     paths: list[str]

@@ -15,6 +15,8 @@ class BrokenChannel(Exception):
 
 
 class Channel:
+    """Sends messages to a guest, and receives its own within a bound on their size."""
+
     def __init__(self, limit: int = 2**16) -> None:
         self.socket, self.far_end = socket.socketpair()
         self.socket.settimeout(_SEND_SECONDS)

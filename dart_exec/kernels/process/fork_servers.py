@@ -1,7 +1,8 @@
-"""The caller's side of the template processes: starts them, asks them, replaces and ends them."""
+"""The caller's side of the fork servers: starts them, asks them, replaces and ends them."""
 
 import itertools
 import json
+import logging
 import os
 import subprocess
 import tempfile
@@ -15,11 +16,15 @@ from ..base import START_SECONDS
 from ..sandbox.environment import guest_command
 from .channel import BrokenChannel, Channel
 
-WORKERS_PER_TEMPLATE = 4
+_log = logging.getLogger(__name__)
+
+WORKERS_PER_SERVER = 4
 """One process forks a few hundred times a second at most, however many cores there are."""
 
 
-class Template:
+class ForkServer:
+    """Starts one fork server, and sends it requests for kernels."""
+
     def __init__(self, settings: Message, env: dict[str, str], lifeline: int) -> None:
         self._lock = threading.RLock()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -63,16 +68,16 @@ class Template:
             line.close()
 
     def abandon(self) -> str:
-        """Kill it without letting it end its sessions. Returns its last words."""
+        """Kill it without letting it end its sessions. Returns the end of its log."""
         with self._lock:
             self._process.kill()
             self._process.wait()
             self._channel.close()
             if not self._log.closed:
                 self._log.seek(0)
-                self._last_words = self._log.read().decode(errors="replace")[-2000:]
+                self._log_tail = self._log.read().decode(errors="replace")[-2000:]
                 self._log.close()
-        return self._last_words
+        return self._log_tail
 
     def close(self) -> None:
         if self.has_forked:  # Otherwise it may still be importing, and has nothing to end.
@@ -82,28 +87,28 @@ class Template:
         self.abandon()
 
 
-class Templates:
-    """An executor's templates: for each set of warm libraries, enough to serve its workers."""
+class ForkServers:
+    """An executor's fork servers: for each set of warm libraries, enough to serve its workers."""
 
     def __init__(self, settings: Message, env: dict[str, str], workers: int) -> None:
         self.settings, self._env = settings, env
-        self._turns = itertools.cycle(range(-(-workers // WORKERS_PER_TEMPLATE)))
-        self._running: dict[tuple[tuple[str, ...], int], Template] = {}
+        self._turns = itertools.cycle(range(-(-workers // WORKERS_PER_SERVER)))
+        self._running: dict[tuple[tuple[str, ...], int], ForkServer] = {}
         self._lock = threading.RLock()
         self._lifeline: tuple[int, ...] = os.pipe()
 
-    def get(self, libraries: tuple[str, ...] = ()) -> Template:
+    def get(self, libraries: tuple[str, ...] = ()) -> ForkServer:
         with self._lock:
             if not self._lifeline:
                 raise ExecutorError("The executor is closed.")
             key = libraries, next(self._turns)
-            template = self._running.get(key)
-            if template is None or not template.is_alive():
-                if template:
-                    template.abandon()
+            server = self._running.get(key)
+            if server is None or not server.is_alive():
+                if server:
+                    _log.warning("A fork server died, and is replaced. %s", server.abandon())
                 settings = self.settings | {"libraries": libraries}
-                template = self._running[key] = Template(settings, self._env, self._lifeline[0])
-            return template
+                server = self._running[key] = ForkServer(settings, self._env, self._lifeline[0])
+            return server
 
     def close(self) -> None:
         with self._lock:

@@ -6,49 +6,52 @@ import select
 import signal
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from ...errors import ExecutorError
-from ...guest.wire import Message
-from ...result import Status
-from ..base import START_SECONDS, Context, Reply, Stop, Ticket, out_of_memory
+from ...guest.wire import MAX_TRACEBACK_CHARS, Message
+from ..base import START_SECONDS, CancelToken, Context
+from ..outcome import Cause, Reply, Stop
 from .capture import Capture
 from .channel import BrokenChannel, Channel
-from .fork_servers import Template, Templates
-from .monitor import TICK, Watch
-from .procfs import Family
+from .fork_servers import ForkServer, ForkServers
+from .monitor import TICK, Monitor
+from .procfs import ProcessGroup
 
 _NAP = 0.002
 _FLOOD = 2**14
 
 
 def reply_limit(context: Context) -> int:
-    return 2**16 + 2 * context.cfg.max_image_bytes
+    return 2**16 + 12 * MAX_TRACEBACK_CHARS + 2 * context.cfg.max_image_bytes
 
 
 class GuestProcess:
-    def __init__(self, template: Template, context: Context, ticket: Ticket, job: Message) -> None:
-        self._template, self._context = template, context
+    """Starts one kernel process, waits for its replies, and ends it."""
+
+    def __init__(
+        self, server: ForkServer, context: Context, token: CancelToken, job: Message
+    ) -> None:
+        self._server, self._context = server, context
         self.channel = Channel(reply_limit(context))
         self.capture = Capture(context.cfg.max_output_bytes)
         try:
             self._request(job)
-            hello = self._greeting(ticket)
+            hello = self._greeting(token)
         except BaseException:
             self.channel.close()  # A kernel that has been forked meanwhile sees this and exits.
             self.capture.close()
             raise
-        template.has_forked = True
-        self.pid: int = hello["pid"]  # No cell has run yet, so this is our own code's word.
-        self.family = Family(self.pid)
-        self.watch = Watch(context, self.family, hello["rss"])
+        server.has_forked = True
+        self.pid: int = hello["pid"]  # It can be trusted: no cell has run yet.
+        self.group = ProcessGroup(self.pid)
+        self.monitor = Monitor(context, self.group, hello["rss"])
 
     @classmethod
     def start(
         cls,
-        templates: Templates,
+        servers: ForkServers,
         context: Context,
-        ticket: Ticket,
+        token: CancelToken,
         libraries: tuple[str, ...] = (),
         folders: Sequence[str] = (),
     ) -> "GuestProcess":
@@ -59,30 +62,30 @@ class GuestProcess:
             "max_memory_mb": context.max_memory_mb,
             "is_script": context.is_script,
         }
-        for _ in range(2):  # The first template may have died just now.
-            template = templates.get(libraries)
+        for _ in range(2):  # The first fork server may have died just now.
+            server = servers.get(libraries)
             try:
-                return cls(template, context, ticket, job)
+                return cls(server, context, token, job)
             except BrokenChannel:
-                last_words = template.abandon()
-        raise ExecutorError(f"The template process died. It said:\n{last_words or '(nothing)'}")
+                log = server.abandon()
+        raise ExecutorError(f"The fork server process died. It said:\n{log or '(nothing)'}")
 
     def _request(self, job: Message) -> None:
         ends: list[int] = []
         try:
             for stream in (self.capture.stdout, self.capture.stderr):
                 ends.append(self.capture.open_pipe(stream))
-            self._template.ask(job, self.channel, ends)
+            self._server.ask(job, self.channel, ends)
         finally:
             for fd in ends:
                 os.close(fd)
 
-    def _greeting(self, ticket: Ticket) -> Message:
+    def _greeting(self, token: CancelToken) -> Message:
         deadline = time.monotonic() + START_SECONDS
         while (message := self.channel.receive(TICK)) is None:
-            ticket.check()
+            token.check()
             if time.monotonic() > deadline:
-                self._template.abandon()
+                self._server.abandon()
                 raise ExecutorError(f"No kernel started within {START_SECONDS} s.")
         hello: Message = json.loads(message)
         if "fault" in hello:
@@ -91,15 +94,15 @@ class GuestProcess:
 
     def freeze(self) -> None:
         """Between cells nothing of a session runs, so nothing can outgrow its limits unseen."""
-        self.family.signal(signal.SIGSTOP)
+        self.group.signal(signal.SIGSTOP)
 
     def thaw(self) -> None:
         """For a new cell, which must not get what a cancelled or replayed one has printed."""
         self.capture.take()
-        self.family.signal(signal.SIGCONT)
+        self.group.signal(signal.SIGCONT)
 
     def await_reply(
-        self, receive: Callable[[float], Reply | None], source: int | None, ticket: Ticket
+        self, receive: Callable[[float], Reply | None], source: int | None, token: CancelToken
     ) -> Reply | Stop:
         """Read output and hold the cell to its limits until it has ended, one way or another.
 
@@ -111,42 +114,38 @@ class GuestProcess:
         nap = _NAP
         try:
             # Waking for every `print` would cost the caller more than the cell costs its kernel.
-            while (reply := receive(min(nap, self.watch.patience))) is None:
-                ticket.check()
-                if not self.watch.patience:
-                    if not self.family.is_running(self.pid):
+            while (reply := receive(min(nap, self.monitor.until_check))) is None:
+                token.check()
+                if not self.monitor.until_check:
+                    if not self.group.is_running(self.pid):
                         return receive(0) or self.crash()
-                    if stop := self.watch.check():
+                    if stop := self.monitor.check():
                         # We may have been slow to look, and the cell done in the meantime.
-                        if stop.status is not Status.TIMEOUT or (reply := receive(0)) is None:
+                        if stop.cause is not Cause.TIME or (reply := receive(0)) is None:
                             return stop
                         break
                 nap = 0 if self.capture.drain() >= _FLOOD else _NAP
                 if source and nap:
-                    anything.poll(self.watch.patience * 1000)
+                    anything.poll(self.monitor.until_check * 1000)
         except BrokenChannel:
-            ticket.check()  # It may be our own closing that has ended the kernel.
+            token.check()  # It may be our own closing that has ended the kernel.
             return self.crash()
         if reply.status == "memory":
-            return out_of_memory(self._context.max_memory_mb)
-        return self.watch.finish(reply.spawned) or reply
+            return Stop(Cause.MEMORY, self._context.max_memory_mb)
+        return self.monitor.finish(reply.spawned) or reply
 
     def crash(self) -> Stop:
         # A kernel that only closed or garbled its channel is still there. One that is exiting
         # has its code already, and keeps it.
-        self.family.kill_one(self.pid)
-        code = self._template.exit_code(self.pid)
-        how = "" if code is None else f" (exit code {code})"
-        with suppress(ValueError):
-            how = f" ({signal.Signals(-code).name})" if code and code < 0 else how
-        return Stop(Status.CRASHED, f"The cell crashed its interpreter{how}.", code)
+        self.group.kill_one(self.pid)
+        return Stop(Cause.CRASH, exit_code=self._server.exit_code(self.pid))
 
     def close(self) -> None:
-        self.family.kill()
+        self.group.kill()
         # The pipe hangs up when its last writer is gone, and has given its memory back.
         gone = select.poll()
         gone.register(next(iter(self.capture.pipes)), select.POLLHUP)
         gone.poll(1000)
         self.channel.close()
         self.capture.close()
-        self.watch.tidy()
+        self.monitor.tidy()

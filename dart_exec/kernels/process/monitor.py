@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 
 from ...guest.linux.confine import MIB
-from ...result import Status
-from ..base import Context, Stop, out_of_memory
+from ..base import Context
+from ..outcome import Cause, Stop
 from . import scratch
-from .procfs import Family, Process
+from .procfs import Process, ProcessGroup
 
 TICK = 0.05
 CEILING = 10
@@ -46,9 +46,11 @@ class Clock:
         return max(wall - self._waited, self._ran)
 
 
-class Watch:
-    def __init__(self, context: Context, family: Family, base_memory: int) -> None:
-        self._context, self._cfg, self._family = context, context.cfg, family
+class Monitor:
+    """Measures a session's processes and folder, and says when a limit is passed."""
+
+    def __init__(self, context: Context, group: ProcessGroup, base_memory: int) -> None:
+        self._context, self._cfg, self._family = context, context.cfg, group
         self.base_memory = base_memory
         self.clock = Clock()
         self._due = TICK
@@ -61,7 +63,7 @@ class Watch:
         self.clock.start()
 
     @property
-    def patience(self) -> float:
+    def until_check(self) -> float:
         """Seconds until `check` is due."""
         return max(0, self._due - self.clock.wall)
 
@@ -73,8 +75,7 @@ class Watch:
         left = min(self._timeout - self.clock.charged(processes), CEILING * self._timeout - wall)
         if left <= 0:
             self._due = TICK
-            reason = f"TimeoutError: the cell was stopped at the time limit of {self._timeout:g} s."
-            return Stop(Status.TIMEOUT, reason)
+            return Stop(Cause.TIME, self._timeout)
         self._due = self.clock.wall + min(TICK, left + 0.001)
         return None
 
@@ -95,20 +96,20 @@ class Watch:
     def _processes(self, max_age: float) -> list[Process]:
         members, copy = self._family.members(max_age), self._copy()
         pids = {process.pid for process in members}
-        # A zombie that the family fails to reap counts. One that waits for the template does not.
+        # A zombie that the group fails to reap counts. One that waits for the fork server does not.
         return [p for p in members if p.pid != copy and (not p.is_dead or p.parent in pids)]
 
     def _excess(self, processes: list[Process]) -> Stop | None:
         cfg, memory_mb = self._cfg, self._context.max_memory_mb
         if cfg.max_processes and len(processes) > cfg.max_processes:
-            return _stopped(f"it had more than {cfg.max_processes} processes")
+            return Stop(Cause.PROCESSES, cfg.max_processes)
         if cfg.max_threads and sum(process.threads for process in processes) > cfg.max_threads:
-            return _stopped(f"it had more than {cfg.max_threads} threads")
+            return Stop(Cause.THREADS, cfg.max_threads)
         if memory_mb:
             limit = self.base_memory + memory_mb * MIB
             # The resident size is cheap to read and never too small. The exact size is slow.
             if sum(p.rss for p in processes) > limit and sum(p.memory() for p in processes) > limit:
-                return out_of_memory(memory_mb)
+                return Stop(Cause.MEMORY, memory_mb)
         return self._scratch_excess(processes)
 
     def _scratch_excess(self, processes: list[Process]) -> Stop | None:
@@ -118,11 +119,4 @@ class Watch:
         if scratch.size_of(self._context.scratch)[0] + sum(nameless.values()) <= limit_mb * MIB:
             return None
         self._overfilled = True
-        return _stopped(
-            f"its folder held more than {limit_mb} MB or {scratch.MAX_FILES} files;"
-            " the newest were deleted"
-        )
-
-
-def _stopped(why: str) -> Stop:
-    return Stop(Status.CRASHED, f"The cell was stopped because {why}.")
+        return Stop(Cause.SCRATCH, limit_mb)

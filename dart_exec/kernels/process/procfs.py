@@ -35,6 +35,8 @@ def _list(path: str) -> list[str]:
 
 
 class Process(NamedTuple):
+    """One process, as /proc describes it."""
+
     pid: int
     is_dead: bool
     parent: int
@@ -97,7 +99,7 @@ def _pids_by_session(max_age: float) -> dict[int, list[int]]:
     return sessions
 
 
-class Family:
+class ProcessGroup:
     """A kernel and all that it starts: one Unix session and group, which seccomp keeps whole."""
 
     def __init__(self, leader: int) -> None:
@@ -141,7 +143,7 @@ class Family:
         self.signal(signal.SIGCONT)
 
     def kill(self) -> None:
-        # If the whole family died while it was idle, its number may be a stranger's by now.
+        # If the whole group died while it was idle, its number may be a stranger's by now.
         holder = Process.find(self._leader)
         if holder is None or holder.born <= self._born + 1:
             self.signal(signal.SIGKILL)

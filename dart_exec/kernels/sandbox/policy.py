@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ...config import CodeExecCfg
-from ...errors import ConfigError, ExecutorError
+from ...errors import ConfigError, ExecutorError, SandboxWarning
 from ...guest.linux import landlock
 from ...guest.wire import Message
 from ..process.procfs import HAS_PROC
@@ -18,12 +18,10 @@ ABI_VARIABLE = "DART_EXEC_LANDLOCK_ABI"
 _warned: set[str] = set()
 
 
-class SandboxWarning(RuntimeWarning):
-    """Cells run with fewer protections than `sandbox: auto` asks for."""
-
-
 @dataclass(frozen=True)
 class Support:
+    """The means of confinement that this system has."""
+
     landlock_abi: int
     has_seccomp: bool
     has_proc: bool
@@ -54,7 +52,7 @@ class Support:
 
 
 def plan(cfg: CodeExecCfg, *, listens: bool, more_paths: list[str]) -> Message | None:
-    """What the template is to enforce, or None with the sandbox off."""
+    """What the fork server is to enforce, or None with the sandbox off."""
     for path in (*cfg.read_paths, *cfg.write_paths):
         if not os.path.exists(path):
             raise ConfigError(f"{path!r}, in read_paths or write_paths, does not exist.")

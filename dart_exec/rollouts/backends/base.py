@@ -1,29 +1,19 @@
 """What the loop asks of a model, and what it gets back."""
 
-import asyncio
-import os
 import re
-import threading
 from collections.abc import (
     AsyncIterable,
     Awaitable,
     Callable,
-    Generator,
     Iterable,
-    Iterator,
     Sequence,
 )
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Literal, Protocol
 
 from ...errors import BackendError
-from ...support.threads import in_thread
-from ..rollout import End, Prompt, Segment
+from ..rollout import Prompt, Segment
 
-_SMALLEST_REQUEST = 16
-_making_loop = threading.Lock()
 _CONTEXT_WORDS = re.compile(
     r"context[ _](length|size|window)|maximum model length|max_model_len|prompt is too long", re.I
 )
@@ -39,6 +29,8 @@ class Request:
         ids: The tokens of both, if the backend has a tokenizer.
         stop: Strings to stop at. A backend may keep, remove or ignore them.
         closer: The tag that ends a cell, if any. Stop at it only if it is then kept.
+        tools: The schemas of the tools to offer, in a chat that uses tool calls.
+        may_call: False once the model is to answer without them.
     """
 
     prompt: Prompt
@@ -50,9 +42,12 @@ class Request:
     temperature: float
     top_p: float
     seed: int | None
+    tools: tuple[dict[str, Any], ...] = ()
+    may_call: bool = True
 
     @property
     def response(self) -> str:
+        """The text of the segments."""
         return "".join(segment.text for segment in self.segments)
 
     @property
@@ -72,6 +67,7 @@ class Chunk:
         logprobs: One for each id.
         finish: On the last chunk: "length" if the reply was cut off.
         n_tokens: How many tokens the whole reply had, if that is known.
+        tool_calls: Whole entries of a chat message's `tool_calls`.
     """
 
     text: str = ""
@@ -79,6 +75,7 @@ class Chunk:
     logprobs: Sequence[float] = ()
     finish: Literal["stop", "length"] | None = None
     n_tokens: int | None = None
+    tool_calls: Sequence[dict[str, Any]] = ()
 
 
 _Piece = str | Chunk
@@ -91,7 +88,8 @@ class Backend(Protocol):
     It is called from many threads. `BackendError` ends all rollouts; any other error ends one.
     """
 
-    def generate(self, request: Request) -> Reply: ...
+    def generate(self, request: Request) -> Reply:
+        """Return or yield text or `Chunk`s, sync or async."""
 
 
 BackendLike = Backend | Callable[[str], Reply]
@@ -100,61 +98,3 @@ BackendLike = Backend | Callable[[str], Reply]
 def is_overflow(error: Exception) -> bool:
     """Engines agree on no type or code for a full context, so this goes by their words."""
     return bool(_CONTEXT_WORDS.search(str(error)))
-
-
-class RequestFailed(Exception):
-    def __init__(self, cause: Exception) -> None:
-        super().__init__(f"{type(cause).__name__}: {cause}")
-        self.end = End.CONTEXT if is_overflow(cause) else End.BACKEND_ERROR
-
-    def size_to_retry(self, size: int) -> int | None:
-        """Some servers refuse a request that merely could outgrow the context."""
-        return size // 2 if self.end is End.CONTEXT and size // 2 >= _SMALLEST_REQUEST else None
-
-
-@contextmanager
-def one_request() -> Iterator[None]:
-    """`BackendError` ends all rollouts. Any other error in here ends only this one."""
-    try:
-        yield
-    except BackendError:
-        raise
-    except Exception as error:
-        raise RequestFailed(error) from error
-
-
-@cache
-def _own_loop(pid: int) -> asyncio.AbstractEventLoop:
-    """For async backends under the sync API. Their clients cannot move from loop to loop."""
-    loop = asyncio.new_event_loop()
-    in_thread(loop.run_forever)
-    return loop
-
-
-def chunks_of(
-    backend: BackendLike, request: Request, loop: asyncio.AbstractEventLoop | None
-) -> Generator[Chunk, None, None]:
-    """The reply in one form, whichever it comes in. Async backends run on the caller's `loop`."""
-
-    def wait(awaitable: Awaitable[Any]) -> Any:
-        async def result() -> Any:
-            return await awaitable
-
-        with _making_loop:
-            home = loop or _own_loop(os.getpid())
-        return asyncio.run_coroutine_threadsafe(result(), home).result()
-
-    with one_request(), ExitStack() as stack:
-        generate = getattr(backend, "generate", None)
-        reply: Any = generate(request) if generate else backend(request.text)  # type: ignore[operator]
-        if isinstance(reply, Awaitable):
-            reply = wait(reply)
-        if isinstance(reply, AsyncIterable):
-            stream = aiter(reply)
-            if hasattr(stream, "aclose"):
-                stack.callback(lambda: wait(stream.aclose()))
-            reply = iter(lambda: wait(anext(stream, None)), None)
-        elif hasattr(reply, "close"):
-            stack.callback(reply.close)  # Hanging up is what makes a server stop.
-        for piece in [reply] if isinstance(reply, _Piece) else reply:
-            yield piece if isinstance(piece, Chunk) else Chunk(piece)

@@ -40,6 +40,8 @@ def build_client_and_model() -> tuple[Any, str]:
 
 
 class Endpoint:
+    """Calls one server, and remembers which optional fields it refuses."""
+
     def __init__(self, client: Any) -> None:
         self.client = client
         self._refused: set[str] = set()

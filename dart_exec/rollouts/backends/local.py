@@ -28,6 +28,7 @@ class TransformersBackend:
         self._lock = threading.Lock()
 
     def generate(self, request: Request) -> Iterator[Chunk]:
+        """Continue the response. The loop calls this."""
         assert request.ids is not None
         torch, device = self._torch, self._model.device
         generator = None
@@ -68,6 +69,7 @@ class VLLMBackend:
         self._lock, self._is_serving = threading.Lock(), False
 
     def generate(self, request: Request) -> Chunk:
+        """Continue the response. The loop calls this."""
         assert request.ids is not None
         if len(request.ids) >= self._context:  # vLLM would fail the whole batch for it.
             return Chunk(finish="length")

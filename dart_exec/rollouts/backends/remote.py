@@ -1,18 +1,23 @@
 """Backends for servers, through the `openai` package."""
 
 import itertools
+import socket
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 from ..rollout import Messages
 from .base import Chunk, Request
 from .endpoint import Endpoint
+from .streams import interrupted_by
 
 _MAX_STOPS = 4  # OpenAI's and vLLM's limit. The loop enforces the rest itself.
 
 
 class _Server:
+    """Sends a request to an OpenAI-compatible route, and reads the reply as chunks."""
+
     def __init__(
         self, client: Any, model: str, stream: bool, extra_body: dict[str, Any] | None
     ) -> None:
@@ -40,12 +45,20 @@ class _Server:
             yield _chunk(reply)
             return
         has_ended = False
-        with closing(reply):
+        with closing(reply), interrupted_by(partial(_hang_up, reply)):
             for chunk in map(_chunk, reply):
                 has_ended |= chunk.finish is not None
                 yield chunk
         if not has_ended:  # Not every server sends [DONE], but each gives a reason.
             raise ConnectionError("The stream broke off before the reply had ended.")
+
+
+def _hang_up(stream: Any) -> None:
+    """Closing a stream does not wake the thread that is reading it. Shutting its socket does."""
+    with suppress(AttributeError, KeyError, OSError):
+        if stream.response.http_version != "HTTP/2":  # There, other requests share the socket.
+            connection = stream.response.extensions["network_stream"].get_extra_info("socket")
+            socket.socket.shutdown(connection, socket.SHUT_RDWR)  # Below TLS, which is in use.
 
 
 def _chunk(reply: Any) -> Chunk:
@@ -81,6 +94,7 @@ class CompletionsBackend(_Server):
         self.tokenizer = tokenizer
 
     def generate(self, request: Request) -> Iterator[Chunk]:
+        """Continue the response. The loop calls this."""
         create = self._endpoint.client.completions.create
         if request.ids is None:
             return self._chunks(create, request, {}, prompt=request.text)
@@ -109,6 +123,7 @@ class ChatBackend(_Server):
         self._continues = continue_reply
 
     def generate(self, request: Request) -> Iterator[Chunk]:
+        """Continue the response. The loop calls this."""
         create, prompt = self._endpoint.client.chat.completions.create, request.prompt
         messages: Messages = (
             [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
@@ -137,6 +152,38 @@ def _without_repeat(chunks: Iterable[Chunk], said: str) -> Iterator[Chunk]:
     yield from chunks
 
 
+class ToolChatBackend:
+    """Any server's `/v1/chat/completions`, with tools. `fields` go into each request."""
+
+    def __init__(self, client: Any, model: str, fields: dict[str, Any]) -> None:
+        self._endpoint, self._fields = Endpoint(client), {"model": model, **fields}
+
+    def generate(self, request: Request) -> Chunk:
+        """Continue the response. The loop calls this."""
+        fields = {
+            "messages": request.prompt,
+            "tools": list(request.tools) or None,
+            "tool_choice": "none" if request.tools and not request.may_call else None,
+            "max_tokens": request.max_tokens or None,  # `solve()` may have no budget.
+            "stop": list(request.stop) or None,
+            "seed": request.seed,
+        }
+        create = self._endpoint.client.chat.completions.create
+        reply = self._endpoint.call(create, **fields | self._fields)
+        choice, usage = reply.choices[0], getattr(reply, "usage", None)
+        return Chunk(
+            text=choice.message.content or "",
+            finish="length" if getattr(choice, "finish_reason", None) == "length" else "stop",
+            n_tokens=usage.completion_tokens if usage else None,
+            tool_calls=[_tool_call(call) for call in choice.message.tool_calls or ()],
+        )
+
+
+def _tool_call(call: Any) -> dict[str, Any]:
+    function = {"name": call.function.name, "arguments": call.function.arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
 class LlamaServerBackend:
     """llama-server's own `/completion`, which is where it gives token ids. It does not stream."""
 
@@ -145,6 +192,8 @@ class LlamaServerBackend:
         self._url = str(client.base_url).rstrip("/").removesuffix("/v1") + "/completion"
 
     def generate(self, request: Request) -> Chunk:
+        """Continue the response. The loop calls this."""
+
         def post(**body: Any) -> Any:
             return self._endpoint.client.post(self._url, body=body, cast_to=object)
 

@@ -37,10 +37,11 @@ def test_a_cell_in_another_encoding_is_refused(default):
         fill(session, default.cfg, [Part("Hi\n" + cell("'\udce9'"))])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32-be", "latin-1"])
 def test_every_other_byte_is_unchanged(encoding, tmp_path):
     def saved(text):
-        return text.replace("\n", "\r\n").encode(encoding)
+        bom = "\ufeff" if encoding.endswith("-be") else ""
+        return (bom + text.replace("\n", "\r\n")).encode(encoding)
 
     file = tmp_path / "t.md"
     file.write_bytes(saved(cell("6 * 7") + "café  "))

@@ -3,9 +3,10 @@ import pytest
 from support import SPIN, cell, cli, output, rows_in, write_rows
 
 from dart_exec import CellResult, CodeExecCfg, Executor, RolloutLoop, Status
+from dart_exec.config import dialect_of
 from dart_exec.datasets.io.ipynb import read_notebook, to_notebook, to_transcript
 from dart_exec.datasets.io.reader import Row
-from dart_exec.datasets.jobs.verify import Verify
+from dart_exec.datasets.jobs.verify import VerifyJob
 
 SAME, FORM, DIFFERENT = "same", "same_but_for_form", "different"
 
@@ -15,8 +16,8 @@ def verdicts():
     cfg = CodeExecCfg(timeout=1, max_n_calls=1)
 
     def judge(text):
-        done = Verify(cfg, "text", 0)(executor, Row(0, "line 1", {"text": text}))
-        return [entry["verdict"] for entry in done.record["outputs"]]
+        done = VerifyJob(cfg, "text", 0)(executor, Row(0, "line 1", {"text": text}))
+        return [finding.verdict for finding in done.record.outputs]
 
     with Executor(cfg) as executor:
         yield judge
@@ -111,7 +112,7 @@ def test_resuming_replaces_only_a_report_of_an_earlier_run(tmp_path):
 
 def test_an_indented_cell_leaves_a_notebook_as_code():
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("  a = 1\n  a")])
-    assert to_transcript(CodeExecCfg(), notebook) == cell("a = 1\na")
+    assert to_transcript(dialect_of(CodeExecCfg()), notebook) == cell("a = 1\na")
 
 
 def test_the_command_its_files_and_its_exit_codes(tmp_path):
@@ -143,12 +144,12 @@ def test_the_command_its_files_and_its_exit_codes(tmp_path):
 )
 def test_a_transcript_survives_the_way_through_a_notebook(text):
     cfg = CodeExecCfg()
-    notebook = read_notebook(to_notebook(cfg, text), "n")
+    notebook = read_notebook(to_notebook(dialect_of(cfg), text), "n")
     assert [c.source for c in notebook.cells if c.cell_type == "code"] == cfg.extract_cells(text)
-    assert to_transcript(cfg, notebook) == text
+    assert to_transcript(dialect_of(cfg), notebook) == text
     for each in notebook.cells:
         each.source += "\npass" * (each.cell_type == "code")
-    assert cfg.extract_cells(to_transcript(cfg, notebook)) == [
+    assert cfg.extract_cells(to_transcript(dialect_of(cfg), notebook)) == [
         c + "\npass" for c in cfg.extract_cells(text)
     ]
 

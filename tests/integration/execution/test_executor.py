@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -38,20 +39,51 @@ def test_sessions_share_nothing(executor):
         assert result.stdout == "False 28 []\n"
 
 
-def test_map_is_lazy_ordered_and_parallel(default):
-    lists = ([f"import time; time.sleep({0.3 * (n == 0)})", f"{n}"] for n in itertools.count())
-    first = itertools.islice(default.map(lists), 12)
-    assert [results[1].stdout for results in first] == [f"{n}\n" for n in range(12)]
-    with pytest.raises(TypeError, match="list of cells"):
-        list(default.map(["1"]))
+def test_map_is_lazy_ordered_and_parallel(tmp_path):
+    # The first list cannot end until the second has run.
+    flag = repr(str(tmp_path / "flag"))
+    gates = {0: f"import os\nwhile not os.path.exists({flag}): pass", 1: f"open({flag}, 'w')"}
+    lists = ([gates.get(n, "pass"), f"{n}"] for n in itertools.count())
+    with Executor(CodeExecCfg(write_paths=[tmp_path], timeout=10)) as executor:
+        first = list(itertools.islice(executor.map(lists), 12))
+        assert {result.status for results in first for result in results} == {"ok"}
+        assert [results[1].stdout for results in first] == [f"{n}\n" for n in range(12)]
+        with pytest.raises(TypeError, match="list of cells"):
+            list(executor.map(["1"]))
 
 
-def test_dropping_a_map_stops_its_cells():
-    with Executor(CodeExecCfg(timeout=1000)) as executor:
-        results = executor.map([["1"], [SPIN], [SPIN]])
+def test_dropping_a_map_stops_its_cells(tmp_path):
+    with Executor(CodeExecCfg(timeout=1000, scratch_dir=tmp_path)) as executor:
+        results = executor.map([["1"], *[[f"open('began', 'w')\n{SPIN}"]] * 2])
         assert next(results)[0].stdout == "1\n"
+        assert eventually(lambda: len(list(tmp_path.glob("**/began"))) == 2)
         results.close()
-        assert not executor._runtime.sessions
+        assert not list(tmp_path.glob("**/began"))
+
+
+def test_a_script_runs_as_python_would_run_it(executor):
+    code = "import sys\nprint(__name__, input())\n6 * 7\nsys.exit(3)"
+    result = executor.run_script(code, stdin="in")
+    assert (result.status, result.stdout, result.exit_code) == ("error", "__main__ in\n", 3)
+    result = asyncio.run(executor.arun_script(SPIN, timeout=0.2))
+    assert (result.status, result.recovery) == ("timeout", None)
+    assert result.stderr == "TimeoutError: the cell was stopped at the time limit of 0.2 s.\n"
+
+
+def test_a_session_can_keep_no_results_and_knows_when_it_is_closed():
+    with Executor() as executor:
+        session, other = executor.session(keep_results=False), executor.session()
+        assert session.step("```python\n1\n```") == "\n```output\n1\n```\n"
+        assert (session.results, session.closed) == ([], False)
+        session.close()
+        assert (session.closed, other.closed) == (True, False)
+    assert other.closed
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_session_cannot_be_copied(default, duplicate):
+    with default.session() as session, pytest.raises(TypeError, match="cannot be copied"):
+        duplicate(session)
 
 
 def test_workers_bound_the_cells_and_waiting_is_free():
@@ -214,8 +246,11 @@ def test_a_program_can_exit_with_async_calls_waiting():
     code = f"""
 import asyncio, dart_exec
 executor, loop = dart_exec.Executor(), asyncio.new_event_loop()
-calls = [loop.create_task(executor.session().arun({SPIN!r}, 1000)) for _ in range(9)]
-loop.run_until_complete(asyncio.sleep(0.5))
+sessions = [executor.session() for _ in range(9)]
+spin = 'open("began", "w")\\n{SPIN}'
+calls = [loop.create_task(session.arun(spin, 1000)) for session in sessions]
+while not any((session.scratch / 'began').exists() for session in sessions):
+    loop.run_until_complete(asyncio.sleep(0.01))
 print(sum(call.done() for call in calls))
 """
     assert python(code) == "0"

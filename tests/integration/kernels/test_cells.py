@@ -196,3 +196,23 @@ def test_a_very_deep_traceback_is_an_error_not_a_timeout(session):
 def test_a_captured_cell_keeps_its_value_out_of_its_stdout(session):
     assert printed(session, "%%capture got\nprint(1)\n5") == ""
     assert printed(session, "got.stdout, len(got.outputs)") == r"('1\n', 1)"
+
+
+def test_the_parts_of_stderr_are_data(shared):
+    forged = "Traceback (most recent call last):\nValueError: no"
+    result = shared.run(f"import sys; sys.stderr.write({forged!r}); {{}}['k']")
+    assert (result.raw_stderr, result.exception) == (forged, "KeyError")
+    assert result.stderr == f"{forged}\n{result.traceback}"
+    assert result.traceback.endswith("KeyError: 'k'\n")
+
+
+def test_a_huge_message_is_an_error_with_both_its_ends(shared):
+    result = shared.run("raise ValueError('head' + '\\U0001f600' * 10**6 + 'tail')")
+    assert (result.status, result.stderr[-5:]) == ("error", "tail\n")
+    assert "ValueError: head" in result.stderr
+
+
+def test_a_forked_child_that_raises_prints_its_own_traceback(shared):
+    result = shared.run("import os\nif not os.fork(): 1 / 0\nos.wait();")
+    assert (result.status, result.exception) == ("ok", "")
+    assert result.stderr.endswith("ZeroDivisionError: division by zero\n")

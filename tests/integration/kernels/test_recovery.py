@@ -97,16 +97,17 @@ def test_a_replay_that_fails_starts_empty_and_says_so():
         assert "lost" in result.stderr
 
 
-def test_a_dead_template_is_replaced_and_its_sessions_live_on(kernel):
+def test_a_dead_fork_server_is_replaced_and_its_sessions_live_on(kernel, caplog):
     with Executor(CodeExecCfg(kernel=kernel)) as executor, executor.session() as old:
         psutil.Process(int(printed(old, "import os; os.getppid()"))).kill()
         with executor.session() as new:
             assert printed(new, "1 + 1") == "2"
         assert old.run(SPIN, timeout=0.2).status == "timeout"
         assert printed(old, "os.sep") == "'/'"
+    assert "fork server died" in caplog.text
 
 
-def test_a_template_that_cannot_start_raises(monkeypatch):
+def test_a_fork_server_that_cannot_start_raises(monkeypatch):
     monkeypatch.setenv("PYTHONMALLOC", "nonsense")
     cfg = CodeExecCfg(pass_env=["PYTHONMALLOC"])
     with Executor(cfg) as executor, pytest.raises(ExecutorError, match="unknown allocator"):
@@ -118,7 +119,7 @@ def test_cancelling_stops_the_cell_and_keeps_the_session(executor):
         async with executor.session() as session:
             await session.arun("kept = 1")
             task = asyncio.create_task(session.arun(f"open('began', 'w')\n{SPIN}", timeout=1000))
-            await asyncio.to_thread(eventually, (session.scratch / "began").exists)
+            assert await asyncio.to_thread(eventually, (session.scratch / "began").exists)
             task.cancel()
             with pytest.raises(asyncio.CancelledError):
                 await task

@@ -208,12 +208,81 @@ def test_cancelling_hangs_up_on_the_model_and_stops_the_cell(default):
     assert eventually(lambda: threading.active_count() <= before, 3)
 
 
+def test_an_async_model_runs_on_the_callers_thread_and_is_cancelled_at_once(default):
+    async def scenario():
+        asked, seen = asyncio.Event(), []
+
+        async def model(text):
+            seen.append((threading.current_thread(), threading.active_count()))
+            asked.set()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                seen.append("cancelled")
+
+        expected = [(threading.current_thread(), threading.active_count()), "cancelled"]
+        task = asyncio.create_task(RolloutLoop(model, default).arun("Q"))
+        await asked.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        assert seen == expected
+
+    asyncio.run(scenario())
+
+
+def test_a_cancelled_request_that_blocks_keeps_its_place_in_the_bound(default):
+    release, calls = threading.Event(), []
+
+    def model(text):
+        calls.append(text)
+        assert release.wait(60)
+        return "Done."
+
+    async def scenario():
+        loop = RolloutLoop(model, default, concurrency=1)
+        for prompt in "abc":
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(loop.arun(prompt), 0.1)
+        release.set()
+        return await loop.arun("d")
+
+    assert (asyncio.run(scenario()).text, calls) == ("Done.", ["a", "d"])
+
+
+def test_cancelling_hangs_up_on_a_stream_that_has_stalled(default):
+    async def scenario():
+        hung_up = asyncio.Event()
+
+        async def stall(reader, writer):
+            await reader.readuntil(b"}")
+            writer.write(b'HTTP/1.1 200 OK\r\n\r\ndata: {"choices": [{"text": "So"}]}\n\n')
+            await reader.read()
+            hung_up.set()
+            writer.close()
+
+        async with await asyncio.start_server(stall, "127.0.0.1", 0) as server:
+            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+            backend = CompletionsBackend(openai.OpenAI(base_url=url, api_key="k", timeout=30), "m")
+            events = RolloutLoop(backend, default).astream("Q")
+            assert await anext(events) == "So"
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(anext(events), 0.1)
+            await asyncio.wait_for(hung_up.wait(), 10)
+
+    asyncio.run(scenario())
+
+
 def check_tokens(rollout):
     fields = rollout.for_trl()
     ids, mask, logprobs = fields["completion_ids"], fields["env_mask"], fields["logprobs"]
     assert logprobs == [-id_ / 1000 * sampled for id_, sampled in zip(ids, mask, strict=True)]
     assert TOKENIZER.decode(ids).removesuffix("<|im_end|>") == rollout.text
-    assert list(rollout.for_verl().values()) == list(fields.values())
+    assert rollout.for_verl() == {
+        "prompt_ids": fields["prompt_ids"],
+        "response_ids": ids,
+        "response_logprobs": logprobs,
+        "response_mask": mask,
+    }
     return ids, mask
 
 

@@ -124,11 +124,16 @@ def test_our_faults_are_ours_and_sigterm_lets_cells_finish(tmp_path):
         assert (response.status_code, response.json()["status"]) == (200, "SandboxError")
         assert "not caused by the code" in server.execute("a", "1")["stderr"]
         scratch.mkdir()
+        gated = "import os; open('began', 'w')\nwhile os.path.exists('began'): pass\n1"
         running = pool.submit(
-            server.execute, "a", "import time; open('began', 'w'); time.sleep(1); 1"
+            server.execute,
+            "a",
+            gated,
         )
         assert eventually(lambda: list(scratch.glob("*/began")))
         server.process.send_signal(signal.SIGTERM)
+        assert eventually(lambda: not server.is_listening())
+        next(scratch.glob("**/began")).unlink()
         assert running.result() == answer("completed", "1\n")
         assert server.process.wait(20) == 0
     assert not list(scratch.iterdir())

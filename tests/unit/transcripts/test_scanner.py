@@ -1,30 +1,17 @@
 import random
 
 import pytest
+from marker_sets import MARKER_SETS, config
 from support import cell, output
 
-from dart_exec import CellResult, CodeExecCfg, InputError, Status
-from dart_exec.dialects.outputs import output_block, output_text
+from dart_exec import CodeExecCfg, InputError
 from dart_exec.transcripts.reader import Reader
-from dart_exec.transcripts.scanner import Markers, Scanner, scan
-
-MARKER_SETS = [
-    CodeExecCfg().markers,
-    Markers("<llm-code>", "</llm-code>", "<llm-code-output>", "</llm-code-output>"),
-    Markers("<tool_call>", "</tool_call>", "```output", "```"),
-    Markers("<code>\n```python", "```\n</code>", "<interpreter>", "</interpreter>"),
-    Markers("~~~bash", "~~~", "~~~text", "~~~"),
-    Markers("RUN", "END", "RUN RESULT", "END"),
-    Markers(r"\begin{code}", r"\end{code}", "«", "»"),
-]
-
-
-def config(markers):
-    return CodeExecCfg(**markers._asdict())
+from dart_exec.transcripts.scanner import Scanner, scan
 
 
 def jumble(rng, markers, pieces):
     words = [*markers, *markers, "\n", "\n", "\n", "\r\n", " ", "`", "````", "x = 1", "py", "<"]
+    words += ["````python\n", "\n````\n"]
     words += [marker[: len(marker) // 2] for marker in markers] + [" " * 50, "a" * 300]
     return "".join(rng.choices(words, k=pieces))
 
@@ -96,18 +83,7 @@ def test_no_text_is_read_more_than_a_bounded_number_of_times(filler):
         scanner.feed(markers.input_begin + "\n")
         for _ in range(2000):
             scanner.feed(filler)
-            assert len(scanner._text) < 300
-
-
-@pytest.mark.parametrize("markers", MARKER_SETS, ids=lambda markers: markers.input_begin)
-def test_whatever_is_printed_reads_back_as_one_output(markers):
-    rng, cfg = random.Random(2), config(markers)
-    for _ in range(300):
-        cfg.trunc_len = rng.choice([None, (rng.randrange(40), rng.randrange(40))])
-        result = CellResult(Status.OK, jumble(rng, markers, 12))
-        block = output_block(cfg, output_text(cfg, result))
-        [only] = scan(markers, block)
-        assert (only.kind, only.closed, block[only.end :].strip()) == ("output", True, "")
+            assert len(scanner._text) < 300  # noqa: SLF001
 
 
 def test_a_huge_transcript_is_refused():

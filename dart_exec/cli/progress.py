@@ -1,0 +1,74 @@
+"""Shows a batch at the terminal: its progress, its bad rows and, with no file, its lines."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+from ..datasets.io.reader import Row
+from ..datasets.runner.batch import Batch, Processed, process
+from ..datasets.runner.job import BadRow, Job, R
+from ..datasets.views.summaries import RowCounts
+from ..errors import InputError
+from .common import say
+
+_BAD_ROWS_SHOWN = 100
+
+
+def follow(
+    job: Job[R],
+    rows: Iterator[Row],
+    batch: Batch,
+    on_record: Callable[[Row, R], None],
+    prints_lines: bool = True,
+) -> RowCounts:
+    """Take the rows through `job`, and give each good one's record to `on_record`."""
+    counts, prints_lines = RowCounts(), prints_lines and not batch.output
+    with (
+        _progress_bar(hidden=prints_lines and sys.stdout.isatty()) as advance,
+        closing(process(job, rows, batch)) as results,
+    ):
+        for processed in results:
+            counts.add(processed)
+            if prints_lines:
+                sys.stdout.buffer.write(processed.line + b"\n")
+                sys.stdout.buffer.flush()
+            if not isinstance(processed.record, BadRow):
+                on_record(processed.row, processed.record)
+            elif counts.bad <= _BAD_ROWS_SHOWN:
+                say(f"{batch.source}, {processed.record.bad_row}")
+            advance(processed)
+    if counts.total and counts.bad == counts.total:
+        raise InputError("Every row is bad.")
+    return counts
+
+
+@contextmanager
+def _progress_bar(hidden: bool) -> Iterator[Callable[[Processed[Any]], None]]:
+    columns = BarColumn(), TextColumn("{task.description}"), TimeRemainingColumn(), "left"
+    progress = Progress(
+        *columns,
+        console=Console(stderr=True),
+        disable=hidden or not sys.stderr.isatty(),
+        redirect_stdout=sys.stdout.isatty(),
+        refresh_per_second=4,
+        transient=True,
+    )
+    task, began, n_new, n_rows = progress.add_task("starting", total=None), time.monotonic(), 0, 0
+
+    def advance(processed: Processed[Any]) -> None:
+        nonlocal began, n_new, n_rows
+        n_rows, n_new = n_rows + 1, n_new + processed.is_new
+        if not n_new:  # Rows from an earlier run say nothing of this one's speed.
+            began = time.monotonic()
+            return
+        text = f"{n_rows:,} rows, {n_new / (time.monotonic() - began):,.1f} a second,"
+        share = processed.row.progress
+        progress.update(task, description=text, total=1 if share else None, completed=share)
+
+    with progress:
+        yield advance

@@ -1,0 +1,61 @@
+"""The types of the settings, and pydantic's verdicts on them in our own words."""
+
+import os
+import reprlib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+
+from ..errors import ConfigError, suggestion
+
+
+def _not_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("a number is needed")
+    return value
+
+
+def _not_blank(value: str) -> str:
+    if not value.strip():
+        raise ValueError("it must not be blank")
+    return value
+
+
+def _absolute(value: object) -> object:
+    if isinstance(value, str | os.PathLike):
+        return os.path.abspath(os.path.expanduser(_not_blank(os.fspath(value))))
+    return value
+
+
+Int = Annotated[int, BeforeValidator(_not_bool)]
+Count = Annotated[Int, Field(gt=0, le=2**40)]
+Seconds = Annotated[float, BeforeValidator(_not_bool), Field(gt=0, allow_inf_nan=False)]
+Marker = Annotated[str, Field(max_length=200), AfterValidator(_not_blank)]
+AbsolutePath = Annotated[str, BeforeValidator(_absolute)]
+# YAML reads a bare `off` as false.
+SandboxMode = Annotated[
+    Literal["auto", "require", "off"], BeforeValidator(lambda v: "off" if v is False else v)
+]
+
+
+def validate(model: type[BaseModel], settings: Mapping[str, object]) -> dict[str, Any]:
+    """`settings`, each with its value as the config stores it."""
+    try:
+        valid = model.model_validate(settings)
+    except ValidationError as error:
+        raise ConfigError(_message(model, settings, error.errors()[0])) from None
+    return {name: getattr(valid, name) for name in settings}
+
+
+def _message(model: type[BaseModel], settings: Mapping[str, object], error: Any) -> str:
+    name = error["loc"][0]
+    if name not in model.model_fields:
+        return f"Unknown setting {name!r}.{suggestion(name, model.model_fields)}"
+    reason, nearest = error["msg"].removeprefix("Value error, "), ""
+    if error["type"] == "literal_error":
+        nearest = suggestion(settings[name], get_args(model.model_fields[name].annotation))
+    if name == "trunc_len":
+        reason = "a pair of whole numbers is needed, head and tail"
+    shown = reprlib.repr(settings[name])
+    return f"{name} cannot be {shown}: {reason[0].lower()}{reason[1:]}.{nearest}"

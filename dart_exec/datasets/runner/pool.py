@@ -1,0 +1,26 @@
+"""Where a job's rows are worked on. This is the pool of one machine; `cluster` has Ray's."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Generic
+
+from ...execution.executor import Executor
+from ...support.threads import in_thread
+from ..io.reader import Row
+from .job import Done, Job, R
+
+
+@dataclass(frozen=True)
+class Pool(Generic[R]):
+    """Starts work on a row, given any earlier record of it. `width` rows keep it busy."""
+
+    submit: Callable[[Row, R | None], Future[Done[R]]]
+    width: int
+
+
+@contextmanager
+def local_pool(job: Job[R]) -> Iterator[Pool[R]]:
+    with closing(job), Executor(job.cfg) as executor:
+        yield Pool(lambda row, earlier: in_thread(lambda: job(executor, row, earlier)), job.width())

@@ -1,0 +1,48 @@
+"""Turns a result into the text that a model is to see."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..result import CellResult, Status, stderr_without_notice
+
+
+@dataclass(frozen=True, slots=True)
+class Wording:
+    """How a family of models expects results to be worded. The fields are the config's settings."""
+
+    timeout: float
+    timeout_output: str | None
+    empty_output: str | None
+    error_output: Literal["all", "traceback", "last_line"]
+    error_prefix: str
+    trunc_len: tuple[int, int] | None
+    elipsis: str
+
+    def render(self, result: CellResult) -> str:
+        """The result as text: truncated, but with no markers and no escapes."""
+        if result.status is Status.TIMEOUT and self.timeout_output is not None:
+            return self.timeout_output.replace("{timeout}", f"{self.timeout:g}")
+        prefix = "" if result.status is Status.OK else self.error_prefix
+        text = self._truncate(prefix + joined(*self._shown_parts(result)))
+        # The notice comes after the cut: a long listing must not hide that variables were lost.
+        if result.notice:
+            return text + result.notice if text == prefix else joined(text, result.notice)
+        return text or self.empty_output or ""
+
+    def _shown_parts(self, result: CellResult) -> list[str]:
+        if result.status is Status.OK or self.error_output == "all":
+            return [result.stdout, stderr_without_notice(result)]
+        if self.error_output == "traceback":
+            return [stderr_without_notice(result)]
+        return result.error.strip().splitlines()[-1:]
+
+    def _truncate(self, text: str) -> str:
+        head, tail = (max(0, length) for length in self.trunc_len or (0, 0))
+        if head + tail == 0 or len(text) <= head + tail:
+            return text
+        return text[:head] + self.elipsis + text[len(text) - tail :]
+
+
+def joined(*parts: str) -> str:
+    """Those that are not blank, stripped, each starting a line."""
+    return "\n".join(stripped for part in parts if (stripped := part.strip()))

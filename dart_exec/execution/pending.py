@@ -1,0 +1,91 @@
+"""Decides which calls run, applies the cap, and words their outputs. No I/O.
+
+`step`, `run`, rollouts and tool calls all go through it, so that they cannot count differently.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+from ..config import CodeExecCfg, dialect_of
+from ..dialects.calls import Call
+from ..result import CellResult
+
+_NOT_RUN = "Not run: the limit on calls is reached."
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What the model is to read in answer to a call. There is no result if the call did not run."""
+
+    call: Call
+    output: str
+    result: CellResult | None = None
+    is_capped: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Execute:
+    """An order to run this code, and to give its result to `receive`."""
+
+    code: str
+    timeout: float | None = None
+
+
+class PendingCalls:
+    """A queue of one transcript's calls. `next_action` says what to do for the first of them.
+
+    Args:
+        n_answered: How many outputs the transcript has already. They count against the cap.
+    """
+
+    def __init__(self, cfg: CodeExecCfg, n_answered: int = 0) -> None:
+        self._dialect, self._timeout = dialect_of(cfg), cfg.timeout
+        self._keeps_state = cfg.state == "kept"
+        cap = cfg.max_n_calls if cfg.max_n_calls and cfg.max_n_calls > 0 else math.inf
+        self._room = cap - n_answered
+        self._queue: deque[tuple[Call, bool] | Answer] = deque()
+        """Each call to run, with whether its output is wanted; or the answer to one that is not."""
+        self._context: list[Call] = []
+
+    @property
+    def is_at_cap(self) -> bool:
+        return self._room <= 0
+
+    def add_context(self, call: Call) -> None:
+        """A call that needs no answer. It runs only if a later one may need its variables."""
+        if self._keeps_state:
+            self._context.append(call)
+
+    def add(self, call: Call, *, is_counted: bool = False) -> None:
+        """A call to be answered. `is_counted` if its new output takes the place of an old one."""
+        if not is_counted:
+            if self.is_at_cap:
+                self._queue.append(Answer(call, _NOT_RUN, is_capped=True))
+                self.add_context(call)
+                return
+            self._room -= 1  # A broken call counts too, or a model could make them for ever.
+        if call.error:
+            self._queue.append(Answer(call, call.error))
+            return
+        self._queue.extend((earlier, False) for earlier in self._context)
+        self._context.clear()
+        self._queue.append((call, True))
+
+    def next_action(self) -> Execute | Answer | None:
+        """Code to run, an answer to write, or None if no call is waiting."""
+        if not self._queue:
+            return None
+        if isinstance(first := self._queue[0], Answer):
+            self._queue.popleft()
+            return first
+        call, _ = first
+        is_shorter = call.timeout is not None and 0 < call.timeout < self._timeout
+        return Execute(call.code, call.timeout if is_shorter else None)
+
+    def receive(self, result: CellResult) -> None:
+        first = self._queue.popleft()
+        assert not isinstance(first, Answer)
+        call, is_wanted = first
+        if is_wanted:
+            self._queue.appendleft(Answer(call, self._dialect.render(result), result))

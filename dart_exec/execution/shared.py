@@ -1,0 +1,32 @@
+"""The executors behind the functions that take a config, or none, in place of an executor."""
+
+import os
+import threading
+
+from ..config import CodeExecCfg, ConfigLike, as_config
+from .executor import Executor
+
+_MAX_EXECUTORS = 4
+_executors: dict[tuple[object, ...], Executor] = {}
+_lock = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+def shared_executor(cfg: ConfigLike | None) -> Executor:
+    """The executor for these settings. Only the few that were used last are kept."""
+    cfg = as_config(CodeExecCfg() if cfg is None else cfg)
+    key = tuple(vars(cfg).values())
+    with _lock:
+        executor = _executors.pop(key) if key in _executors else Executor(cfg)
+        _executors[key] = executor
+        # A dropped executor closes itself when its last session does, so no caller is cut off.
+        dropped = [_executors.pop(old) for old in list(_executors)[:-_MAX_EXECUTORS]]
+    dropped.clear()  # Outside the lock, because closing takes a moment.
+    return executor

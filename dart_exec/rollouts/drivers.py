@@ -1,0 +1,85 @@
+"""Do an episode's I/O: one driver for threads, and its twin for asyncio."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Generator, Iterable
+from contextlib import aclosing, closing
+
+from ..errors import ExecutorError
+from ..execution.pending import Execute
+from ..execution.session import Session
+from .backends.base import BackendLike
+from .backends.streams import RequestFailed, achunks_of, chunks_of
+from .episode import Done, Episode, Generate
+from .rollout import Event, Rollout
+
+
+def drive(episode: Episode, backend: BackendLike, session: Session) -> Generator[Event, None, None]:
+    """Yield text as it is written, each result as it comes, and last the rollout."""
+    while True:
+        action = episode.next_action()
+        if text := episode.take_text():
+            yield text
+        match action:
+            case Generate(request):
+                _check_open(session)
+                try:
+                    with closing(chunks_of(backend, request)) as chunks:
+                        for chunk in chunks:
+                            _check_open(session)
+                            if not episode.receive_chunk(chunk):
+                                break
+                            if text := episode.take_text():
+                                yield text
+                    episode.end_request()
+                except RequestFailed as failure:
+                    episode.fail_request(failure.cause)
+            case Execute(code, timeout):
+                result = session.run(code, timeout)
+                episode.receive_result(result)
+                yield result
+            case Done(rollout):
+                yield rollout
+                return
+
+
+async def adrive(
+    episode: Episode, backend: BackendLike, session: Session, threads: asyncio.Semaphore
+) -> AsyncGenerator[Event, None]:
+    """`drive` for asyncio. `threads` bounds the requests under way on a backend that blocks."""
+    while True:
+        action = episode.next_action()
+        if text := episode.take_text():
+            yield text
+        match action:
+            case Generate(request):
+                _check_open(session)
+                try:
+                    async with aclosing(achunks_of(backend, request, threads)) as chunks:
+                        async for chunk in chunks:
+                            _check_open(session)
+                            if not episode.receive_chunk(chunk):
+                                break
+                            if text := episode.take_text():
+                                yield text
+                    episode.end_request()
+                except RequestFailed as failure:
+                    episode.fail_request(failure.cause)
+            case Execute(code, timeout):
+                result = await session.arun(code, timeout)
+                episode.receive_result(result)
+                yield result
+            case Done(rollout):
+                yield rollout
+                return
+
+
+def final_rollout(events: Iterable[Event]) -> Rollout:
+    [rollout] = deque(events, maxlen=1)
+    assert isinstance(rollout, Rollout)
+    return rollout
+
+
+def _check_open(session: Session) -> None:
+    if session.closed:  # The caller has gone, so stop paying for tokens.
+        raise ExecutorError("The session is closed.")

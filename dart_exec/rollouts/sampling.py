@@ -1,0 +1,35 @@
+"""How a model is to be sampled, and how its tokens are counted when it does not say."""
+
+import math
+from dataclasses import dataclass
+
+from ..errors import InputError
+
+_BYTES_PER_TOKEN = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    """The settings that all the rollouts of one loop share. `max_tokens` None: no budget."""
+
+    max_tokens: int | None
+    temperature: float = 1.0
+    top_p: float = 1.0
+    stop: tuple[str, ...] = ()
+    use_code: bool = True
+
+    def __post_init__(self) -> None:
+        if (
+            (self.max_tokens is not None and self.max_tokens < 1)
+            or self.temperature < 0
+            or not 0 < self.top_p <= 1
+            or "" in self.stop
+        ):
+            raise InputError(
+                "max_tokens must be positive, temperature not negative, top_p above 0 and at most"
+                f" 1, and no stop string empty: {self}"
+            )
+
+
+def estimate_tokens(text: str) -> int:
+    return math.ceil(len(text.encode(errors="replace")) / _BYTES_PER_TOKEN)

@@ -1,0 +1,64 @@
+"""The runner, with a job that needs no kernel."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from properties import seeded
+from support import write_rows
+
+from dart_exec import CodeExecCfg, InputError
+from dart_exec.datasets.io.source import open_source
+from dart_exec.datasets.runner.batch import Batch, process
+from dart_exec.datasets.runner.job import Job, Record
+
+
+class Length(Record):
+    length: int
+
+
+@dataclass
+class Measure(Job):
+    name, record_type, column = "Measure", Length, "measure"
+
+    def work(self, executor, row, earlier):
+        if not row.data["text"]:
+            raise InputError("it is empty")
+        return self.done(row, Length(length=len(row.data["text"])))
+
+
+def measure(folder, **settings):
+    with open_source(folder / "in.jsonl") as source:
+        batch = Batch(source.path, folder / "out.jsonl", resume=True)
+        return list(process(Measure(CodeExecCfg(**settings), "text", None), source.rows(), batch))
+
+
+@seeded
+@given(texts=st.lists(st.text('aπ\n\u2028"', max_size=3), min_size=1, max_size=6), data=st.data())
+def test_resuming_from_any_byte_gives_the_uninterrupted_file(texts, data):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_rows(folder / "in.jsonl", [{"text": text} for text in texts])
+        records = [each.record for each in measure(folder)]
+        whole = (folder / "out.jsonl").read_bytes()
+        written = whole[: data.draw(st.integers(0, len(whole)))]
+        (folder / "out.jsonl").write_bytes(written)
+        resumed = measure(folder)
+        assert (folder / "out.jsonl").read_bytes() == whole
+    assert [each.record for each in resumed] == records
+    assert sum(not each.is_new for each in resumed) == written.count(b"\n")
+
+
+def test_a_setting_that_an_old_state_lacks_had_its_default(tmp_path):
+    write_rows(tmp_path / "in.jsonl", [{"text": "a"}])
+    measure(tmp_path)
+    state = json.loads((tmp_path / "out.jsonl.resume").read_text())
+    del state["settings"]["echo"]
+    (tmp_path / "out.jsonl.resume").write_text(json.dumps(state))
+    assert [each.is_new for each in measure(tmp_path)] == [False]
+    with pytest.raises(InputError, match="changed: echo"):
+        measure(tmp_path, echo="none")

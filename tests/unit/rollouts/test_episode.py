@@ -1,0 +1,114 @@
+"""The episode does no I/O, so these tests play both the model and the kernel."""
+
+import itertools
+
+import pytest
+from engines import Tokenizer
+from hypothesis import given
+from hypothesis import strategies as st
+from properties import seeded
+from support import cell, output
+
+from dart_exec import CellResult, Chunk, CodeExecCfg, Status
+from dart_exec.config import dialect_of
+from dart_exec.execution.pending import Execute
+from dart_exec.rollouts.conversation import TextConversation
+from dart_exec.rollouts.episode import Done, Episode
+from dart_exec.rollouts.sampling import Sampling
+from dart_exec.rollouts.tokens import Codec
+from dart_exec.rollouts.tool_chat import ToolChat
+
+TOKENIZER = Tokenizer()
+WORDS = ["So π", "\n", cell("print(1)"), cell("é")[:-1], output("no"), "```", "\nQuestion:", "\nQ"]
+scripts = st.lists(st.lists(st.sampled_from(WORDS), max_size=5).map("".join), max_size=4)
+chunkings = st.lists(st.integers(1, 20), min_size=1, max_size=5)
+
+
+def play(episode, answer, printed="π <|im_end|>"):
+    """Returns the text that was streamed, and the rollout."""
+    streamed = ""
+    while not isinstance(action := episode.next_action(), Done):
+        streamed += episode.take_text()
+        if isinstance(action, Execute):
+            episode.receive_result(CellResult(Status.OK, printed))
+            continue
+        for chunk in answer(action.request):
+            if not episode.receive_chunk(chunk):
+                break
+            streamed += episode.take_text()
+        episode.end_request()
+    return streamed + episode.take_text(), action.rollout
+
+
+def text_episode(budget, codec=None, **settings):
+    cfg, sampling = CodeExecCfg(**settings), Sampling(budget, stop=("\nQuestion:",))
+    return Episode(TextConversation("Q\n", dialect_of(cfg), sampling, None, codec), cfg, budget)
+
+
+def in_pieces(sequence, sizes):
+    ends = itertools.accumulate(itertools.cycle(sizes), initial=0)
+    spans = itertools.takewhile(lambda span: span[0] < len(sequence), itertools.pairwise(ends))
+    return [sequence[start:end] for start, end in spans]
+
+
+@seeded
+@given(script=scripts, sizes=chunkings, budget=st.integers(1, 150))
+def test_for_any_chunking_and_budget_the_stream_and_the_ids_give_the_text(script, sizes, budget):
+    def run(sizes):
+        replies = iter(script)
+
+        def answer(request):
+            ids = TOKENIZER.encode(next(replies, "End."), add_special_tokens=False)
+            yield from (Chunk(ids=part) for part in in_pieces(ids[: request.max_tokens], sizes))
+            yield Chunk(finish="length" if len(ids) > request.max_tokens else "stop")
+
+        return play(text_episode(budget, Codec(TOKENIZER)), answer)
+
+    streamed, rollout = run(sizes)
+    ids = rollout.for_trl()["completion_ids"]
+    assert streamed == rollout.text == TOKENIZER.decode(ids)
+    assert len(ids) <= budget
+    assert run([1000])[1].for_trl()["completion_ids"] == ids
+
+
+@seeded
+@given(script=scripts, sizes=chunkings)
+def test_for_any_chunking_of_text_the_stream_joins_to_the_same_text(script, sizes):
+    def run(sizes):
+        replies = iter(script)
+        return play(text_episode(9999), lambda _: map(Chunk, in_pieces(next(replies, ""), sizes)))
+
+    streamed, rollout = run(sizes)
+    assert streamed == rollout.text == run([1000])[1].text
+
+
+def tool_episode(budget, **settings):
+    cfg, messages = CodeExecCfg(**settings), [{"role": "user", "content": "Q"}]
+    return Episode(ToolChat(messages, dialect_of(cfg), Sampling(budget), None), cfg, budget)
+
+
+def calling(code):
+    function = {"name": "run_python", "arguments": {"code": code}}
+    return Chunk(tool_calls=[{"id": "1", "function": function}], n_tokens=10)
+
+
+BOTH_KINDS = [(text_episode, Chunk(cell("1"), n_tokens=10)), (tool_episode, calling("1"))]
+
+
+@pytest.mark.parametrize(("make", "reply"), BOTH_KINDS)
+def test_fences_and_tool_calls_have_the_same_cap(make, reply):
+    _, rollout = play(make(9999, max_n_calls=3), lambda request: [reply])
+    assert (rollout.end, rollout.cells) == ("call_cap", ("1",) * 3)
+
+
+@pytest.mark.parametrize(("make", "reply"), BOTH_KINDS)
+def test_in_both_an_output_over_the_budget_is_left_out(make, reply):
+    _, rollout = play(make(100), lambda request: [reply], printed="x" * 900)
+    assert (rollout.end, rollout.text, len(rollout.results)) == ("token_budget", cell("1"), 1)
+
+
+def test_a_tool_calls_code_reads_back_from_the_text_though_it_holds_a_fence():
+    code = f"s = '''\n{cell('1')}'''"
+    replies = iter([calling(code), Chunk("Done.")])
+    _, rollout = play(tool_episode(None), lambda request: [next(replies)])
+    assert CodeExecCfg().extract_cells(rollout.text) == [code]
