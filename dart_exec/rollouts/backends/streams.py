@@ -110,7 +110,8 @@ class _RequestThread:
             self._thread = WorkerThread()
             self._thread.submit(partial(setattr, _this_thread, "request", self))
         self._is_in_call = True
-        value = await asyncio.wrap_future(self._thread.submit(work))
+        # Caught on the thread: an asyncio future cannot hold a StopIteration, and would never end.
+        value = await asyncio.wrap_future(self._thread.submit(_failures()(work)))
         self._is_in_call = False
         return value
 
@@ -133,7 +134,7 @@ class _RequestThread:
 def _failures() -> Iterator[None]:
     try:
         yield
-    except BackendError:
+    except (BackendError, RequestFailed):
         raise
     except Exception as error:
         raise RequestFailed(error) from error

@@ -188,6 +188,13 @@ def test_async_models_under_both_apis(default):
         assert loop.run("Q").text == asyncio.run(loop.arun("Q")).text == WHOLE
 
 
+def test_a_model_that_runs_out_of_replies_fails_its_rollout_under_both_apis(default):
+    loop = RolloutLoop(lambda text: next(iter([])), default)
+    rollout = asyncio.run(asyncio.wait_for(loop.arun("Q"), 10))
+    assert (rollout.end, rollout.error) == ("backend_error", "StopIteration: ")
+    assert loop.run("Q") == rollout
+
+
 def test_cancelling_hangs_up_on_the_model_and_stops_the_cell(default):
     hung_up = threading.Event()
 
