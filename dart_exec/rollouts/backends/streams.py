@@ -83,6 +83,8 @@ def interrupted_by(hang_up: Callable[[], None]) -> Iterator[None]:
     thread = getattr(_this_thread, "request", None)
     if thread:
         thread.hang_up = hang_up
+        if thread.is_stopped:  # Cancelled while it waited for the reply to open.
+            hang_up()
     try:
         yield
     finally:
@@ -101,6 +103,7 @@ class _RequestThread:
         self._slots, self._loop = slots, asyncio.get_running_loop()
         self._thread: WorkerThread | None = None
         self._is_in_call = False
+        self.is_stopped = False
         self.close_reply: Callable[[], object] | None = None
         self.hang_up: Callable[[], None] | None = None
 
@@ -118,6 +121,7 @@ class _RequestThread:
     def stop(self) -> None:
         if self._thread is None:
             return
+        self.is_stopped = True  # Before `hang_up` is read, so that one of the threads calls it.
         if self._is_in_call and (hang_up := self.hang_up):
             hang_up()
         if self.close_reply:

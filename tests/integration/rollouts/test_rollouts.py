@@ -279,6 +279,32 @@ def test_cancelling_hangs_up_on_a_stream_that_has_stalled(default):
     asyncio.run(scenario())
 
 
+def test_cancelling_hangs_up_on_a_stream_that_opens_only_afterwards(default):
+    async def scenario():
+        asked, cancelled, hung_up = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+        async def stall(reader, writer):
+            await reader.readuntil(b"}")
+            asked.set()
+            await cancelled.wait()
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            await reader.read()
+            hung_up.set()
+            writer.close()
+
+        async with await asyncio.start_server(stall, "127.0.0.1", 0) as server:
+            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+            backend = CompletionsBackend(openai.OpenAI(base_url=url, api_key="k", timeout=30), "m")
+            task = asyncio.create_task(RolloutLoop(backend, default).arun("Q"))
+            await asked.wait()
+            task.cancel()
+            await asyncio.wait([task])
+            cancelled.set()
+            await asyncio.wait_for(hung_up.wait(), 10)
+
+    asyncio.run(scenario())
+
+
 def check_tokens(rollout):
     fields = rollout.for_trl()
     ids, mask, logprobs = fields["completion_ids"], fields["env_mask"], fields["logprobs"]
