@@ -72,9 +72,9 @@ class CellResult:
 
 
 def stderr_without_notice(result: CellResult) -> str:
-    if result.raw_stderr is None:
-        return result.stderr
-    return followed_by(result.raw_stderr, result.traceback)
+    """All of `stderr`, if the caller has set it and so it is not made of the result's parts."""
+    own = followed_by(result.raw_stderr or "", result.traceback)
+    return own if followed_by(own, result.notice) == result.stderr else result.stderr
 
 
 def followed_by(text: str, lines: str) -> str:

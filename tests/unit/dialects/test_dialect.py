@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import example, given
@@ -51,6 +52,12 @@ def test_render_follows_the_config_as_it_is_now():
     assert cfg.render(result) == "abc\n```"
     cfg.error_output, cfg.error_prefix = "last_line", "! "
     assert cfg.render(result) == "! E: x"
+
+
+def test_render_shows_a_stderr_that_the_caller_has_replaced():
+    result = CellResult(Status.ERROR, stderr="key\nE: x\n", raw_stderr="key\n", traceback="E: x")
+    assert CodeExecCfg().render(result) == "key\nE: x"
+    assert CodeExecCfg().render(replace(result, stderr="***\nE: x\n")) == "***\nE: x"
 
 
 @seeded
