@@ -128,3 +128,5 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
     for name in settings.keys() & {"scratch_dir", "read_paths", "write_paths"}:
         value = settings[name]
         settings[name] = list(map(anchored, value)) if isinstance(value, list) else anchored(value)
+    if os.sep in str(settings.get("python")):
+        settings["python"] = anchored(settings["python"])

@@ -14,7 +14,7 @@ from ..result import CellResult
 from ..transcripts.reader import CellScanner
 from ..transcripts.scanner import Markers
 from .files import read_settings
-from .validation import AbsolutePath, Count, Int, Marker, SandboxMode, Seconds, validate
+from .validation import AbsolutePath, Count, Int, Marker, Program, SandboxMode, Seconds, validate
 
 
 def _setting(default: object, meaning: str) -> Any:
@@ -95,6 +95,12 @@ class CodeExecCfg:
         (), "More files and folders that cells may change."
     )
     pass_env: tuple[str, ...] = _setting((), "Names of the caller's variables that cells may see.")
+    python: Program | None = _setting(
+        None, "The interpreter that runs cells, with its own packages. `null`: the caller's."
+    )
+    on_timeout: Literal["rollback", "interrupt"] = _setting(
+        "rollback", "Undo a cell that times out, or keep what it did, as Jupyter does."
+    )
 
     def __new__(cls, *args: object, **settings: object) -> Self:
         if cls is CodeExecCfg:  # A subclass may take arguments of its own.

@@ -28,11 +28,19 @@ def _absolute(value: object) -> object:
     return value
 
 
+def _program(value: object) -> object:
+    """A bare name is looked up in PATH later. A link is not followed: a venv's python is one."""
+    if isinstance(value, str) and os.sep not in value:
+        return _not_blank(value)
+    return _absolute(value)
+
+
 Int = Annotated[int, BeforeValidator(_not_bool)]
 Count = Annotated[Int, Field(gt=0, le=2**40)]
 Seconds = Annotated[float, BeforeValidator(_not_bool), Field(gt=0, allow_inf_nan=False)]
 Marker = Annotated[str, Field(max_length=200), AfterValidator(_not_blank)]
 AbsolutePath = Annotated[str, BeforeValidator(_absolute)]
+Program = Annotated[str, BeforeValidator(_program)]
 # YAML reads a bare `off` as false.
 SandboxMode = Annotated[
     Literal["auto", "require", "off"], BeforeValidator(lambda v: "off" if v is False else v)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..config import CodeExecCfg
 from ..errors import ExecutorError
-from ..kernels import kernel_name
+from ..kernels.plan import kernel_name
 from ..kernels.sandbox.policy import Support
 from ..result import Status
 from .executor import Executor

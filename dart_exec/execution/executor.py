@@ -12,11 +12,12 @@ from ..config import CodeExecCfg, ConfigLike, as_config
 from ..errors import ExecutorError
 from ..result import CellResult
 from ..support.threads import in_order, in_thread
-from .runtime import Runtime, sessions_at_once
+from .runtime import Runtime
 from .session import Session
+from .workers import sessions_at_once
 
 Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+Value = TypeVar("Value")
 
 _starting = threading.RLock()
 
@@ -34,6 +35,8 @@ class Executor:
 
     It starts no process until a cell runs. A pickled or forked copy starts its own.
     """
+
+    _joins_pool = False
 
     def __init__(self, cfg: ConfigLike = "python") -> None:
         self._cfg = as_config(cfg)
@@ -101,7 +104,7 @@ class Executor:
             if self._closed:
                 raise ExecutorError("The executor is closed.")
             if self._runtime is None or self._runtime.pid != os.getpid():
-                self._runtime = Runtime(self._cfg)
+                self._runtime = Runtime(self._cfg, self._joins_pool)
                 self._finalize = weakref.finalize(self, self._runtime.close)  # Also runs at exit.
             return self._runtime
 
@@ -119,23 +122,23 @@ def run_all(session: Session, cells: Iterable[str]) -> list[CellResult]:
 
 def map_sessions(
     executor: Executor,
-    work: Callable[[Session, Item], Outcome],
+    work: Callable[[Session, Item], Value],
     items: Iterable[Item],
     seed_of: Callable[[Item], int | None],
     width: int | None = None,
-) -> Generator[Outcome, None, None]:
+) -> Generator[Value, None, None]:
     """Call `work` on each item with a new session. Dropping the iterator stops the cells."""
     width = sessions_at_once(executor.cfg, width)
     sessions: set[Session] = set()
 
-    def in_session(session: Session, item: Item) -> Outcome:
+    def in_session(session: Session, item: Item) -> Value:
         try:
             with session:
                 return work(session, item)
         finally:
             sessions.discard(session)
 
-    def submit(item: Item) -> Future[Outcome]:
+    def submit(item: Item) -> Future[Value]:
         sessions.add(session := executor.session(seed_of(item)))
         return in_thread(partial(in_session, session, item))
 

@@ -55,7 +55,7 @@ def _reason(stop: Stop) -> str:
                 f"The cell was stopped because its folder held more than {stop.limit} MB or"
                 f" {MAX_FILES} files; the newest were deleted."
             )
-        case Cause.CRASH:
+        case _:
             return f"The cell crashed its interpreter{_how(stop.exit_code)}."
 
 

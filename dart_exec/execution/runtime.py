@@ -1,83 +1,88 @@
-"""All that an executor owns in one process: its kernels, workers and open sessions."""
+"""All that an executor owns in one process: its supervisors, and its open sessions."""
 
 import os
-import resource
+import secrets
 import threading
 import weakref
-from contextlib import suppress
-from typing import Protocol
 
 from ..config import CodeExecCfg
 from ..errors import ExecutorError
-from ..kernels import Kernels
-from .workers import Workers, usable_cores
+from ..guest.cleanup import remove_all
+from ..kernels.base import Hello
+from ..kernels.plan import make_plan
+from .connection import Connection
+from .supervisor_process import SupervisorProcess
+from .workers import worker_count
 
-_DESCRIPTORS_PER_SESSION = 3
-_DESCRIPTORS_TO_SPARE = 512
-
-
-class _Closable(Protocol):
-    """A session, as far as its runtime needs to know it."""
-
-    def close(self) -> None: ...
-
-
-def worker_count(cfg: CodeExecCfg) -> int:
-    return cfg.max_n_workers or usable_cores()
-
-
-def sessions_at_once(cfg: CodeExecCfg, wanted: int | None = None) -> int:
-    # A session that is being closed holds no worker, so it takes more to keep them all busy.
-    wanted = wanted or 2 * worker_count(cfg)
-    return min(wanted, cfg.max_sessions or wanted)
+WORKERS_PER_SUPERVISOR = 16
+"""One event loop serves a few thousand cells a second, however many cores there are."""
 
 
 class Runtime:
-    """Holds an executor's kernels, workers and open sessions in the process that uses them."""
+    """Holds an executor's supervisors and open sessions, in the process that uses them.
 
-    def __init__(self, cfg: CodeExecCfg) -> None:
-        self.cfg = cfg
+    Args:
+        joins_pool: Whether, in a worker of a process pool, to share its siblings' supervisor.
+    """
+
+    def __init__(self, cfg: CodeExecCfg, joins_pool: bool = False) -> None:
+        self.cfg, self._joins_pool = cfg, joins_pool
         self.pid = os.getpid()
-        n_workers = worker_count(cfg)
-        self.kernels = Kernels(cfg, n_workers)
-        self.workers = Workers(n_workers)
-        self.sessions: weakref.WeakSet[_Closable] = weakref.WeakSet()
+        self.is_closed = False
+        self._plan = make_plan(cfg)
+        self._prefix = f"dart-exec-{secrets.token_hex(4)}-"
+        workers = worker_count(cfg)
+        count = -(-workers // WORKERS_PER_SUPERVISOR)
+        self._workers = [len(range(n, workers, count)) for n in range(count)]
+        self._connections: list[Connection | None] = [None] * count
+        self._sessions: list[weakref.WeakSet[object]] = [weakref.WeakSet() for _ in range(count)]
         self._lock = threading.RLock()
-        self._closed = False
 
-    def admit(self, session: _Closable) -> None:
+    def new_folder_name(self, parent: str | None = None) -> str:
+        if parent:
+            return os.path.join(parent, secrets.token_hex(6))
+        return os.path.join(self._plan.scratch_dir, self._prefix + secrets.token_hex(6))
+
+    def admit(self, session: object, supervisor: int | None = None) -> int:
+        """Count a new session. Returns the number of its supervisor: by default the least busy."""
         with self._lock:
-            if self._closed:
+            if self.is_closed:
                 raise ExecutorError("The executor is closed.")
-            if self.cfg.max_sessions and len(self.sessions) >= self.cfg.max_sessions:
+            counts = [len(sessions) for sessions in self._sessions]
+            if self.cfg.max_sessions and sum(counts) >= self.cfg.max_sessions:
                 raise ExecutorError(
-                    f"{len(self.sessions)} sessions are open, which is all that max_sessions"
+                    f"{sum(counts)} sessions are open, which is all that max_sessions"
                     " allows. Close some, or raise the setting."
                 )
-            self.sessions.add(session)
-            allow_descriptors(len(self.sessions))
+            supervisor = counts.index(min(counts)) if supervisor is None else supervisor
+            self._sessions[supervisor].add(session)
+            return supervisor
 
-    def release(self, session: _Closable) -> None:
+    def release(self, session: object, supervisor: int) -> None:
+        self._sessions[supervisor].discard(session)
+
+    def connection(self, supervisor: int) -> Connection:
+        """The line to that supervisor, which is started or replaced if need be."""
         with self._lock:
-            self.sessions.discard(session)
+            if self.is_closed:
+                raise ExecutorError("The executor is closed.")
+            connection = self._connections[supervisor]
+            if connection and connection.is_up:
+                return connection
+            if connection:
+                connection.close()
+            shared = SupervisorProcess.of_pool(self._plan) if self._joins_pool else None
+            workers = self._workers[supervisor]
+            hello = Hello(self._plan, workers, self._prefix, self.pid, os.getpgrp())
+            connection = Connection(shared or SupervisorProcess.start(), hello)
+            self._connections[supervisor] = connection
+            return connection
 
     def close(self) -> None:
         if self.pid != os.getpid():  # A forked child must leave its parent's processes alone.
             return
         with self._lock:
-            self._closed = True
-            self.workers.cancel_all()  # Or each cell that stops would let a waiting one start.
-            sessions = list(self.sessions)
-        for session in sessions:
-            session.close()
-        self.kernels.close()
-
-
-def allow_descriptors(sessions: int) -> None:
-    """Raise the soft limit, often a mere 1,024, once the sessions come near it."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 2 * _DESCRIPTORS_PER_SESSION * sessions + _DESCRIPTORS_TO_SPARE
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        wanted = 2 * wanted if hard == resource.RLIM_INFINITY else min(2 * wanted, hard)
-        with suppress(ValueError):  # macOS has a lower ceiling than the one it reports.
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            self.is_closed = True
+        for connection in filter(None, self._connections):
+            connection.close()
+        remove_all(self._plan.scratch_dir, self._prefix)  # What no supervisor knew of.

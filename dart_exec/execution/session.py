@@ -3,46 +3,29 @@
 import asyncio
 import math
 import operator
-import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self
 
 from ..config import dialect_of, validated
-from ..dialects.calls import MAX_CELL_CHARS, Call
-from ..errors import ConfigError, ExecutorError, InputError
-from ..guest.cleanup import remove
-from ..kernels.base import Cancelled, CancelToken, Cell, Context, Kernel
-from ..kernels.outcome import PreambleFailed
+from ..dialects import calls
+from ..errors import InputError
+from ..kernels.base import Cell, SessionSpec
+from ..kernels.outcome import Outcome
 from ..result import CellResult
-from ..support.threads import LoopSemaphores, in_thread
+from ..support.threads import LoopSemaphores
+from .connection import RemoteCall
+from .handle import Handle
 from .notices import to_result
 from .pending import Execute, PendingCalls
 from .runtime import Runtime
 
 MAX_STDIN_CHARS = 64_000_000
-
-T = TypeVar("T")
-
-
-class _Resources:
-    """A session's kernel and folder, kept apart so that a forgotten session can be finalized."""
-
-    def __init__(self) -> None:
-        self.pid = os.getpid()
-        self.scratch: str | None = None
-        self.kernel: Kernel | None = None
-
-    def release(self) -> None:
-        if self.pid != os.getpid():
-            return
-        kernel, self.kernel = self.kernel, None
-        if kernel:
-            kernel.close()
-        if self.scratch:
-            remove(self.scratch)
 
 
 class Session:
@@ -62,73 +45,106 @@ class Session:
         max_memory_mb: int | None,
         keep_results: bool = True,
         is_script: bool = False,
+        parent: Handle | None = None,
     ) -> None:
         self.results: list[CellResult] = []
         self._owner = owner  # Keep the executor alive: its finalizer closes every session.
         self._runtime, self._cfg = runtime, runtime.cfg
-        self._seed = None if seed is None else operator.index(seed)
-        [own_limit] = validated({"max_memory_mb": max_memory_mb}).values()
-        self._max_memory_mb = own_limit or self._cfg.max_memory_mb
-        self._keeps_results, self._is_script = keep_results, is_script
-        self._dialect = dialect_of(self._cfg)
-        self._reader = self._dialect.reader()
-        self._stepped: list[str] = []
-        self._last_output = ""
-        # Re-entrant, because a signal handler may close the session in the middle of a call.
-        self._busy, self._making_scratch = threading.RLock(), threading.RLock()
-        self._is_in_call = False
+        seed = None if seed is None else operator.index(seed) % 2**64
+        if max_memory_mb is not None:
+            [max_memory_mb] = validated({"max_memory_mb": max_memory_mb}).values()
+        self._keeps_results = keep_results
+        self._step_state = _StepState()
+        self._stepping = threading.RLock()
         self._task_order = LoopSemaphores(1)
-        self._tokens: set[CancelToken] = set()
-        self._closed = False
-        self._held = _Resources()
-        self._finalize = weakref.finalize(self, self._held.release)
-        self._finalize.atexit = False  # The executor closes us then, once any cell has stopped.
-        runtime.admit(self)
+        scratch = runtime.new_folder_name(parent.spec.branches if parent else None)
+        branches = parent.spec.branches if parent else f"{scratch}-branches"
+        limit = max_memory_mb or self._cfg.max_memory_mb
+        spec = SessionSpec(scratch, branches, seed, limit, is_script)
+        supervisor = runtime.admit(self, parent.supervisor if parent else None)
+        self._handle = Handle(runtime, supervisor, spec)
+        self._finalize = weakref.finalize(self, self._handle.abandon)
+        self._finalize.atexit = False  # The executor closes us then.
 
     @property
     def scratch(self) -> Path:
         """The session's working, home and temporary folder: empty at first, removed at close."""
-        return Path(self._scratch())
+        self._handle.make_folder()
+        return Path(self._handle.spec.scratch)
 
     @property
     def closed(self) -> bool:
         """Whether it, or its executor, has been closed."""
-        return self._closed
+        return self._handle.is_closed
 
     def run(self, code: str, timeout: float | None = None, stdin: str = "") -> CellResult:
         """Run one cell on top of the earlier ones. Whatever the cell does is in the result."""
-        cell = self._cell(code, timeout, stdin)
-        return self._call(lambda token: self._run(cell, token), CancelToken())
+        result: CellResult = self._handle.wait(self._run(self._cell(code, timeout, stdin)))
+        return result
 
     async def arun(self, code: str, timeout: float | None = None, stdin: str = "") -> CellResult:
-        """`run` for asyncio. Cancelling it stops the cell."""
+        """`run` for asyncio. A cancellation rises once the cell has been stopped and undone."""
         cell = self._cell(code, timeout, stdin)
-        return await self._acall(lambda token: self._run(cell, token))
+        async with self._task_order.here():
+            result: CellResult = await self._handle.await_(self._run(cell))
+        return result
 
     def step(self, text: str) -> str:
         """Run what is pending in the whole response so far. Returns the text to append, or ""."""
-        return self._call(lambda token: self._step(text, token), CancelToken())
+        with self._stepping, closing(self._step(text)) as steps:
+            while isinstance(step := next(steps), RemoteCall):
+                self._handle.wait(step)
+            return step
 
     async def astep(self, text: str) -> str:
         """`step` for asyncio. Cancelling it stops the cell."""
-        return await self._acall(lambda token: self._step(text, token))
+        async with self._task_order.here():
+            while not self._stepping.acquire(blocking=False):  # Another thread is in `step`.
+                await asyncio.sleep(0.005)
+            try:
+                with closing(self._step(text)) as steps:
+                    while isinstance(step := next(steps), RemoteCall):
+                        await self._handle.await_(step)
+                    return step
+            finally:
+                self._stepping.release()
+
+    def fork(self, seed: int | None = None) -> "Session":
+        """Branch off a new session, with the same variables and a copy of the folder.
+
+        Args:
+            seed: Gives the branch new random numbers. Without one it draws what this session would.
+        """
+        branch = self._new_branch(seed)
+        try:
+            self._handle.wait(self._fork(branch))
+        except BaseException:
+            branch.close()
+            raise
+        return branch
+
+    async def afork(self, seed: int | None = None) -> "Session":
+        """`fork` for asyncio."""
+        async with self._task_order.here():
+            branch = self._new_branch(seed)
+            try:
+                await self._handle.await_(self._fork(branch))
+            except BaseException:
+                await branch.aclose()
+                raise
+        return branch
 
     def close(self) -> None:
         """Stop any cell, end the session's processes and remove its scratch folder."""
-        if self._held.pid != os.getpid():
-            return
-        self._cancel()
-        with self._busy, self._making_scratch:
-            if self._is_in_call:  # On this very thread. It closes the session as it unwinds.
-                return
-            self._finalize.detach()
-            self._held.release()
-        self._runtime.release(self)
+        self._handle.close()
+        self._forget()
 
     async def aclose(self) -> None:
         """`close` for asyncio."""
-        self._cancel()
-        await asyncio.wrap_future(in_thread(self.close))
+        try:
+            await self._handle.aclose()
+        finally:
+            self._forget()
 
     def __enter__(self) -> Self:
         return self
@@ -145,30 +161,16 @@ class Session:
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "A session cannot be copied or pickled: its variables live in another process."
-            " Open a new one with `executor.session()`."
+            " Use `session.fork()`, or open a new one with `executor.session()`."
         )
 
-    def _cancel(self) -> None:
-        self._closed = True
-        for token in self._tokens.copy():
-            token.cancel()
-
-    def _check_open(self) -> None:
-        if self._closed:
-            raise ExecutorError("The session is closed.")
-        if self._held.pid != os.getpid():
-            raise ExecutorError("A session cannot be used in a forked child. Open a new one there.")
-
-    def _scratch(self) -> str:
-        with self._making_scratch:
-            if self._held.scratch is None:
-                self._check_open()
-                self._held.scratch = self._runtime.kernels.new_scratch()
-            return self._held.scratch
+    def _forget(self) -> None:
+        self._finalize.detach()
+        self._runtime.release(self, self._handle.supervisor)
 
     def _cell(self, code: str, timeout: float | None = None, stdin: str = "") -> Cell:
         for name, text, limit in (
-            ("cell", code, MAX_CELL_CHARS),
+            ("cell", code, calls.MAX_CELL_CHARS),
             ("stdin", stdin, MAX_STDIN_CHARS),
         ):
             if not isinstance(text, str):
@@ -180,83 +182,73 @@ class Session:
         if timeout is not None and not 0 < timeout < math.inf:
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         timeout = self._cfg.timeout if timeout is None else timeout
-        return Cell(code, timeout, stdin, "script" if self._is_script else "cell")
+        # The supervisor may be unable to import a subclass of str or float.
+        code, stdin = str.__str__(code), str.__str__(stdin)
+        return Cell(
+            code, float(timeout), stdin, "script" if self._handle.spec.is_script else "cell"
+        )
 
-    def _call(self, work: Callable[[CancelToken], T], token: CancelToken) -> T:
-        self._tokens.add(token)  # Before the check, so that `close` cannot miss it.
-        try:
-            self._check_open()
-            with self._busy:
-                return self._exclusively(work, token)
-        except Cancelled:
-            raise ExecutorError("The session was closed while a cell was running.") from None
-        except PreambleFailed as failure:
-            why = to_result(failure.outcome).stderr
-            raise ConfigError(f"The config's preamble failed:\n{why}") from None
-        except OSError as error:
-            raise ExecutorError(f"The system refused the executor: {error}") from error
-        finally:
-            self._tokens.discard(token)
+    def _run(self, cell: Cell) -> RemoteCall:
+        results = self.results if self._keeps_results else []
+        return self._handle.new_call("run", cell, partial(_keep, results, cell.role == "script"))
 
-    def _exclusively(self, work: Callable[[CancelToken], T], token: CancelToken) -> T:
-        if self._is_in_call:
-            raise ExecutorError("A signal handler cannot use a session that is running a cell.")
-        try:
-            self._is_in_call = True
-            return work(token)
-        finally:
-            self._is_in_call = False
-            if self._closed:
-                self.close()
+    def _new_branch(self, seed: int | None) -> "Session":
+        self._handle.check_open()
+        limit, keeps = self._handle.spec.max_memory_mb, self._keeps_results
+        return Session(self._owner, self._runtime, seed, limit, keeps, parent=self._handle)
 
-    async def _acall(self, work: Callable[[CancelToken], T]) -> T:
-        self._check_open()
-        token = CancelToken()
-        # Threads would reach the session in any order.
-        async with self._task_order.here():
-            try:
-                return await asyncio.wrap_future(in_thread(lambda: self._call(work, token)))
-            except asyncio.CancelledError:
-                token.cancel()
-                raise
+    def _fork(self, branch: "Session") -> RemoteCall:
+        def inherit(_: object) -> None:
+            branch.results += self.results
+            branch._step_state = self._step_state.copy()  # noqa: SLF001
 
-    def _run(self, cell: Cell, token: CancelToken) -> CellResult:
-        with self._runtime.workers.slot(token):
-            if self._held.kernel is None:
-                context = Context(
-                    self._cfg, self._scratch(), self._seed, self._max_memory_mb, self._is_script
-                )
-                self._held.kernel = self._runtime.kernels.new_kernel(context)
-            outcome = self._held.kernel.run(cell, token)
-        if self._cfg.state == "fresh":
-            self._held.kernel.close()
-        result = to_result(outcome, is_script=self._is_script)
-        if self._keeps_results:
-            self.results.append(result)
-        return result
+        handle = branch._handle  # noqa: SLF001
+        handle.connect()
+        return self._handle.new_call("fork", handle.spec, inherit)
 
-    def _step(self, text: str, token: CancelToken) -> str:
-        reading = self._reader.read(text)
+    def _step(self, text: str) -> Generator[RemoteCall | str, None, None]:
+        """Yields each call that is to be made, and at last the text to append."""
+        self._handle.check_open()
+        state, dialect = self._step_state, dialect_of(self._cfg)
+        state.reader = state.reader or dialect.reader()
+        reading = state.reader.read(text)
         pending = PendingCalls(self._cfg, reading.n_outputs)
         if not reading.pending or pending.is_at_cap:
-            return ""
-        if reading.cells[: len(self._stepped)] != self._stepped:
-            self._start_afresh()
-        if new := [Call(self._cell(code).code) for code in reading.cells[len(self._stepped) :]]:
-            for call in new[:-1]:
-                pending.add_context(call)
+            yield ""
+        if reading.cells[: len(state.cells)] != state.cells:
+            yield self._handle.new_call("restart", on_value=lambda _: state.cells.clear())
+        new = [calls.Call(self._cell(code).code) for code in reading.cells[len(state.cells) :]]
+        for context in new[:-1]:
+            pending.add_context(context)
+        if new:
             pending.add(new[-1])
         while action := pending.next_action():
             if isinstance(action, Execute):
-                pending.receive(self._run(self._cell(action.code), token))
-                self._stepped.append(action.code)
+                call = self._run(self._cell(action.code))
+                try:
+                    yield call
+                finally:
+                    if call.value:  # Also if it ended just as it was cancelled.
+                        state.cells.append(action.code)
+                        state.output = dialect.render(call.value)
+                pending.receive(call.value)
             else:
-                self._stepped, self._last_output = reading.cells, action.output
-        return self._dialect.continuation(text, reading, self._last_output)
+                state.cells, state.output = list(reading.cells), action.output
+        yield dialect.continuation(text, reading, state.output)
 
-    def _start_afresh(self) -> None:
-        self._stepped = []
-        if self._held.kernel:
-            self._held.kernel.close()
-        for entry in os.listdir(self._scratch()):
-            remove(os.path.join(self._scratch(), entry))
+
+@dataclass
+class _StepState:
+    """What `step` remembers: the cells that it has run, and the last one's output."""
+
+    cells: list[str] = field(default_factory=list)
+    output: str = ""
+    reader: Any = None
+
+    def copy(self) -> "_StepState":
+        return _StepState(self.cells.copy(), self.output)
+
+
+def _keep(results: list[CellResult], is_script: bool, outcome: Outcome) -> CellResult:
+    results.append(result := to_result(outcome, is_script=is_script))
+    return result

@@ -11,6 +11,12 @@ _executors: dict[tuple[object, ...], Executor] = {}
 _lock = threading.Lock()
 
 
+class _SharedExecutor(Executor):
+    """An executor that, in a worker of a process pool, uses the supervisor of the whole pool."""
+
+    _joins_pool = True
+
+
 def _renew_lock() -> None:
     global _lock
     _lock = threading.Lock()
@@ -24,7 +30,7 @@ def shared_executor(cfg: ConfigLike | None) -> Executor:
     cfg = as_config(CodeExecCfg() if cfg is None else cfg)
     key = tuple(vars(cfg).values())
     with _lock:
-        executor = _executors.pop(key) if key in _executors else Executor(cfg)
+        executor = _executors.pop(key) if key in _executors else _SharedExecutor(cfg)
         _executors[key] = executor
         # A dropped executor closes itself when its last session does, so no caller is cut off.
         dropped = [_executors.pop(old) for old in list(_executors)[:-_MAX_EXECUTORS]]

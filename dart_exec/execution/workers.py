@@ -1,14 +1,12 @@
-"""Decides how many cells run at once, and whose turn it is."""
+"""Decides how many cells run at once."""
 
 import math
 import os
-import threading
-from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from ..kernels.base import CancelToken
+from ..config import CodeExecCfg
 
 
 def usable_cores() -> int:
@@ -32,38 +30,11 @@ def cgroup_quotas(membership: Path, mount: Path) -> Iterator[float]:
                     yield int(quota) / int(period)
 
 
-class Workers:
-    """A semaphore that serves first come first, and whose waits can be cancelled."""
+def worker_count(cfg: CodeExecCfg) -> int:
+    return cfg.max_n_workers or usable_cores()
 
-    def __init__(self, count: int) -> None:
-        self._count = count
-        self._lock = threading.Lock()
-        self._holders: set[CancelToken] = set()
-        self._queue: deque[CancelToken] = deque()
 
-    @contextmanager
-    def slot(self, token: CancelToken) -> Iterator[None]:
-        try:
-            with self._lock:
-                must_wait = len(self._holders) >= self._count
-                (self._queue.append if must_wait else self._holders.add)(token)
-            if must_wait:
-                token.woken.acquire()
-            token.check()
-            yield
-        finally:
-            self._leave(token)
-
-    def cancel_all(self) -> None:
-        for token in [*self._queue.copy(), *self._holders.copy()]:
-            token.cancel()
-
-    def _leave(self, token: CancelToken) -> None:
-        with self._lock:
-            if token in self._holders:
-                self._holders.remove(token)
-                if self._queue:
-                    self._holders.add(successor := self._queue.popleft())
-                    successor.woken.release()
-            elif token in self._queue:
-                self._queue.remove(token)
+def sessions_at_once(cfg: CodeExecCfg, wanted: int | None = None) -> int:
+    # A session that is being closed holds no worker, so it takes more to keep them all busy.
+    wanted = wanted or 2 * worker_count(cfg)
+    return min(wanted, cfg.max_sessions or wanted)

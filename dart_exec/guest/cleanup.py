@@ -1,11 +1,8 @@
 """Removes what sessions leave, when a session ends and when the caller is gone."""
 
-import glob
 import os
 import signal
-import subprocess
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 
 
@@ -17,6 +14,8 @@ def remove(path: str) -> None:
     except NotADirectoryError:
         os.unlink(path)
     except OSError:
+        import subprocess  # Not at the top: the fork server is to stay small.
+
         # A cell can make folders that are unreadable, or too deep for `shutil.rmtree`.
         script = 'chmod -R u+rwX -- "$1"; rm -rf -- "$1"'
         subprocess.run(
@@ -28,16 +27,48 @@ def remove(path: str) -> None:
         )
 
 
+def remove_all(folder: str, prefix: str) -> None:
+    with suppress(FileNotFoundError):
+        for name in os.listdir(folder):
+            if name.startswith(prefix):
+                remove(os.path.join(folder, name))
+
+
+class Reaper:
+    """Reaps this process's children, and remembers how the latest of them ended."""
+
+    _REMEMBERED = 4096
+
+    def __init__(self) -> None:
+        self._statuses: dict[int, int] = {}
+
+    def reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = child
+                self._statuses.pop(pid, None)
+                self._statuses[pid] = status
+                if len(self._statuses) > self._REMEMBERED:
+                    del self._statuses[next(iter(self._statuses))]
+
+    def exit_code(self, pid: int) -> int | None:
+        """None until the process has gone: an earlier one may have had its number."""
+        self.reap()
+        with suppress(OSError):
+            os.kill(pid, 0)
+            return None
+        status = self._statuses.pop(pid, None)
+        return None if status is None else os.waitstatus_to_exitcode(status)
+
+
 def signal_group(group: int, number: int) -> None:
     # macOS refuses to signal a group that holds only zombies.
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(group, number)
 
 
-def end_descendants(kernels: Iterable[int]) -> None:
+def end_descendants() -> None:
     """Kill and reap everything below this process. As a subreaper it inherits every orphan."""
-    for pid in kernels:
-        signal_group(pid, signal.SIGKILL)
     deadline = time.monotonic() + 5
     with suppress(ChildProcessError):
         while time.monotonic() < deadline:
@@ -51,8 +82,8 @@ def end_descendants(kernels: Iterable[int]) -> None:
 
 def _children() -> list[int]:
     children = []
-    for path in glob.glob("/proc/[0-9]*/stat"):
-        with suppress(OSError), open(path, "rb") as file:
+    for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else []):
+        with suppress(OSError), open(f"/proc/{name}/stat", "rb") as file:
             if file.read().rpartition(b")")[2].split()[1:2] == [b"%d" % os.getpid()]:
-                children.append(int(path.split("/")[2]))
+                children.append(int(name))
     return children

@@ -1,42 +1,57 @@
-"""The loop of a forked kernel: take a cell, leave a copy, run the cell, answer."""
+"""The loop of a forked kernel: take a request, run the cell or leave a snapshot, answer."""
 
 import os
 import socket
-import tempfile
 from contextlib import suppress
+from typing import NoReturn
 
 from . import wire
 from .linux import snapshot
 from .python import pools, run_script, seeds, warmup
 from .python.run_cell import Notebook
-from .python.shell import PlainShell, shell_config
 
 
-def prepare(settings: wire.Message) -> Notebook:
-    """Do once, in the fork server, all that every session would otherwise do."""
-    with tempfile.TemporaryDirectory(prefix=settings["scratch_prefix"]) as folder:
-        shell = PlainShell.instance(config=shell_config(), ipython_dir=folder)
-    tempfile.tempdir = None
-    pools.adapt(settings["max_processes"])
-    notebook = Notebook(shell, settings)
-    warmup.warm_up(settings["libraries"], shell)
-    return notebook
+class ForkKernel:
+    """Made once in the fork server, which so does what every session would otherwise do."""
+
+    def __init__(self, settings: wire.Message) -> None:
+        pools.adapt(settings["max_processes"])
+        seeds.install()
+        self.notebook = Notebook(settings)
+        warmup.warm_up(["stdlib"], self.notebook)
+        self.notebook.open()
+
+    def serve(self, channel: socket.socket, lifeline: int, job: wire.Message) -> NoReturn:
+        notebook, scratch = self.notebook, job["scratch"]
+        notebook.begin(scratch)
+        seeds.seed_all(job["seed"])
+        if job["is_script"]:
+            _run_script(channel, notebook)
+        # A child that kept the channel open would hide a crash from the supervisor.
+        os.register_at_fork(after_in_child=lambda: None if self._is_forking else channel.close())
+        self._is_forking = False
+        while True:
+            request, fds = wire.receive(channel)
+            if request["role"] != "snapshot":
+                wire.send(channel, notebook.run(request))
+                continue
+            self._is_forking = True
+            with notebook.children.ignoring_ours():
+                place = snapshot.Place(channel, lifeline, notebook.output_descriptors(), scratch)
+                if new_scratch := snapshot.take(place, request["descriptors"], fds):
+                    scratch = new_scratch
+                    notebook.resume(scratch)
+            self._is_forking = False
 
 
-def serve(notebook: Notebook, channel: socket.socket, seed: int | None) -> None:
-    notebook.open()
-    seeds.seed_all(seed)
-    # A child that kept the channel open would hide a crash from the caller.
-    os.register_at_fork(after_in_child=lambda: channel.close())
-    while True:
-        request, fds = wire.receive(channel)
-        if fds and (line := snapshot.take_snapshot(fds[0], channel)):
-            channel = line
-            wire.send(channel, {"status": "ok"})
-        elif request["role"] == "script":
-            reply = run_script.run_here(request, PlainShell.instance())
-            with suppress(OSError):  # It may have closed the channel.
-                wire.send(channel, reply)
-            os._exit(reply["exit_code"])
-        else:
-            wire.send(channel, notebook.run(request))
+def _run_script(channel: socket.socket, notebook: Notebook) -> NoReturn:
+    os.register_at_fork(after_in_child=channel.close)
+    request, _ = wire.receive(channel)
+    while request["role"] != "script":  # The preamble.
+        wire.send(channel, notebook.run(request))
+        request, _ = wire.receive(channel)
+    notebook.reserve.withdraw()
+    reply = run_script.run_here(request, notebook.shell)
+    with suppress(OSError):  # It may have closed the channel.
+        wire.send(channel, reply)
+    os._exit(reply["exit_code"])

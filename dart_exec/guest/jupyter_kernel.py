@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import signal
+import os
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
@@ -30,8 +30,6 @@ class _Kernel(IPythonKernel):
 
     async def do_execute(self, code: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
         request = self.get_parent("shell")["metadata"] | {"code": code}
-        self.notebook.interrupted = False
-        signal.signal(signal.SIGINT, self._interrupt)
         # Hide the kernel's own loop, so that `asyncio.run` works as it does on the fork kernel.
         loop = asyncio.get_running_loop()
         asyncio._set_running_loop(None)
@@ -39,20 +37,15 @@ class _Kernel(IPythonKernel):
             run = run_script.run_in_subprocess if request["role"] == "script" else self.notebook.run
             reply = run(request)
         finally:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
             asyncio._set_running_loop(loop)
         return {"status": "ok", "execution_count": self.execution_count, "dart_exec": reply}
-
-    def _interrupt(self, *args: object) -> None:
-        self.notebook.interrupted = True
-        raise KeyboardInterrupt
 
 
 class _App(IPKernelApp):
     """Starts ipykernel without letting it take over the standard streams."""
 
     def init_io(self) -> None:
-        # Leave the streams alone: the caller reads their descriptors, which outlive a kill.
+        # Leave the streams alone: the supervisor reads their descriptors, which outlive a kill.
         self.outstream_class = None  # type: ignore[assignment]
         super().init_io()
 
@@ -63,9 +56,14 @@ def main(connection_file: str, options: str) -> None:
         config=shell_config(), kernel_class=_Kernel, connection_file=connection_file
     )
     app.initialize([])
-    app.kernel.notebook = Notebook(app.shell, settings)
-    app.kernel.notebook.open()
+    # IPython's `exit` does not stop the cell, and its `open` refuses descriptor 0.
+    for name in ("exit", "quit", "open"):
+        app.shell.user_ns.pop(name, None)
+    notebook = app.kernel.notebook = Notebook(settings, app.shell)
+    notebook.open()
+    notebook.begin(os.getcwd())
     pools.adapt(settings["max_processes"])
+    seeds.install()
     seeds.seed_all(settings["seed"])
     if settings["late_filter"]:
         confine.load_filter(bytes.fromhex(settings["late_filter"]), settings["seccomp_call"])

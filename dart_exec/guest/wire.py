@@ -1,12 +1,12 @@
 """Messages on a Unix socket: four bytes of length, then JSON, with descriptors alongside."""
 
 import socket
-from collections.abc import Sequence
 from json import dumps, loads
 from typing import Any
 
 HEADER = 4
 MAX_TRACEBACK_CHARS = 100_000
+_MOST_FDS = 5
 Message = dict[str, Any]
 
 
@@ -15,16 +15,13 @@ def pack(message: Message) -> bytes:
     return len(body).to_bytes(HEADER) + body
 
 
-def send(channel: socket.socket, message: Message, fds: Sequence[int] = ()) -> None:
-    data = pack(message)
-    sent = socket.send_fds(channel, [data], fds) if fds else 0
-    if sent < len(data):
-        channel.sendall(data[sent:])
+def send(channel: socket.socket, message: Message) -> None:
+    channel.sendall(pack(message))
 
 
 def receive(channel: socket.socket) -> tuple[Message, list[int]]:
-    """Wait for the caller's next message. Not for the other direction: this trusts the length."""
-    header, fds, _, _ = socket.recv_fds(channel, HEADER, 4)
+    """Wait for the supervisor's next message. This trusts the length, as only a guest may."""
+    header, fds, _, _ = socket.recv_fds(channel, HEADER, _MOST_FDS)
     header += _exactly(channel, HEADER - len(header))
     return loads(_exactly(channel, int.from_bytes(header))), fds
 

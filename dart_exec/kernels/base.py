@@ -1,77 +1,111 @@
-"""What the two kernels have in common: their protocol."""
+"""What the caller tells the supervisor: its settings, its sessions and their cells."""
 
-import threading
 from dataclasses import dataclass
-from typing import Literal, Protocol
-
-from ..config import CodeExecCfg
-from .outcome import Outcome, PreambleFailed, Reply, Stop
+from typing import Any, Literal, NamedTuple
 
 START_SECONDS = 120
 """For a fork server, a kernel or a preamble. Cold imports from a network drive are that slow."""
 
-KERNEL_SETTINGS = ("echo", "output_code_prefix", "max_image_bytes", "max_processes")
-"""What our kernels read of the config, in their own process."""
 
-
-@dataclass(frozen=True, slots=True)
-class Cell:
-    """Code for a kernel to run, with its time limit and its standard input."""
+class Cell(NamedTuple):
+    """Code for a kernel to run. With the role `seed`, the code is a number."""
 
     code: str
     timeout: float
     stdin: str = ""
-    role: Literal["cell", "preamble", "script"] = "cell"
+    role: Literal["cell", "preamble", "script", "seed"] = "cell"
+
+
+class SessionSpec(NamedTuple):
+    """Describes one session. Its folder is also its name.
+
+    Attributes:
+        branches: The folder that holds the folders of all branches of the same first session.
+        has_lost_state: Whether it had variables under a supervisor that has died.
+    """
+
+    scratch: str
+    branches: str
+    seed: int | None
+    max_memory_mb: int | None
+    is_script: bool = False
+    has_lost_state: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
-    """What a kernel knows of its session."""
+class Limits:
+    """The limits on a session, in the units of the settings of the same names."""
 
-    cfg: CodeExecCfg
-    scratch: str
-    seed: int | None
     max_memory_mb: int | None
-    is_script: bool
+    max_processes: int | None
+    max_threads: int | None
+    max_scratch_mb: int | None
+    max_output_bytes: int
+    max_image_bytes: int
 
 
-class Cancelled(BaseException):
-    """The caller no longer wants the result."""
+@dataclass(frozen=True, slots=True)
+class SandboxPolicy:
+    """What a cell may reach, and by which means that is enforced here."""
+
+    landlock_abi: int
+    has_seccomp: bool
+    allow_network: bool
+    read: tuple[str, ...]
+    write: tuple[str, ...]
 
 
-class CancelToken:
-    """Lets another thread cancel a call, also while it waits for a worker."""
+@dataclass(frozen=True, slots=True)
+class Kernelspec:
+    """Says how to start an installed Jupyter kernel. `paths` are what it needs to read."""
 
-    def __init__(self) -> None:
-        self.cancelled = False
-        self.woken = threading.Semaphore(0)
-
-    def cancel(self) -> None:
-        self.cancelled = True
-        self.woken.release()
-
-    def check(self) -> None:
-        if self.cancelled:
-            raise Cancelled
+    argv: list[str]
+    env: dict[str, str]
+    paths: list[str]
+    interrupts_by_message: bool
 
 
-class Kernel(Protocol):
-    """Runs one session's cells, one at a time, in processes of its own."""
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """A config, checked against this machine and reduced to what the supervisor needs.
 
-    def run(self, cell: Cell, token: CancelToken) -> Outcome:
-        """Run a cell, starting a process first if there is none.
+    Attributes:
+        guest: The settings that our kernels read in their own process.
+        env: The environment of the fork servers, and so of cells.
+    """
 
-        Whatever it raises, `Cancelled` included, the cell has stopped and the kernel is usable.
-        """
+    kernel: Literal["fork", "jupyter"]
+    kernelspec: Kernelspec | None
+    python: str
+    env: dict[str, str]
+    guest: dict[str, Any]
+    limits: Limits
+    sandbox: SandboxPolicy | None
+    preamble: Cell | None
+    keeps_state: bool
+    interrupts: bool
+    scratch_dir: str
+    socket_dir: str
 
-    def close(self) -> None:
-        """End every process and forget all state. The next cell starts afresh."""
+
+class Hello(NamedTuple):
+    """A caller's first message. The names of all its folders begin with `prefix`."""
+
+    plan: Plan
+    workers: int
+    prefix: str
+    pid: int
+    process_group: int
 
 
-def preamble_of(cfg: CodeExecCfg) -> Cell:
-    return Cell(cfg.preamble, max(cfg.timeout, START_SECONDS), role="preamble")
+class Request(NamedTuple):
+    """A caller's later messages. The answer is the pair of its number and a value or an error.
 
+    `run` takes a `Cell` and gives an `Outcome`, and `fork` takes the branch's `SessionSpec`.
+    `cancel` has the number of the request that it is about, and no answer of its own.
+    """
 
-def check_preamble(end: Reply | Stop, output: tuple[str, str]) -> None:
-    if isinstance(end, Stop) or end.status != "ok":
-        raise PreambleFailed(Outcome(end, *output))
+    number: int
+    action: Literal["run", "fork", "restart", "close", "cancel"]
+    session: SessionSpec | None = None
+    argument: Any = None

@@ -1,161 +1,221 @@
-"""The fork kernel: a fork of a warm fork server, rolled back when a cell has to be killed."""
+"""The fork kernel: a fork of a warm fork server, or of a snapshot."""
 
-import time
+import logging
+import re
+import signal
 from contextlib import suppress
 from functools import partial
+from typing import Self
 
-from pydantic import ValidationError
+from ..errors import ExecutorError
+from .base import START_SECONDS, Cell
+from .kernel import INTERRUPT_SECONDS, Entry, Kernel, seed_cell
+from .outcome import Reply, Stop, parse_reply
+from .process.channel import BrokenChannel
+from .process.fork_servers import Libraries
+from .process.guest_process import CancelToken, GuestProcess
+from .process.procfs import Process
+from .process.snapshot import Snapshot
 
-from ..result import Recovery
-from .base import CancelToken, Cell, Context, check_preamble, preamble_of
-from .libraries import WarmLibraries, depth_needed
-from .outcome import Outcome, Reply, Stop
-from .process.channel import BrokenChannel, Channel
-from .process.fork_servers import ForkServers
-from .process.guest_process import GuestProcess, reply_limit
+_log = logging.getLogger(__name__)
 
-_WAKE_SECONDS = 10
+LIBRARIES = ("sympy", "numpy", "scipy")
+"""A fork server has the first so many. Each makes every fork dearer, and saves far more in use."""
+_NAMED = re.compile("|".join(LIBRARIES))
+_MAX_REPLAY_SECONDS = 0.05
+_LOAD_SHELL = Cell("get_ipython()", START_SECONDS, role="preamble")
+_NO_CELL = Cell("", START_SECONDS)
 
 
-class _Snapshot:
-    """The caller's line to the sleeping copy that a kernel makes of itself before a cell."""
+class ForkKernel(Kernel):
+    """Keeps the log exact, by taking a snapshot after each cell that is costly or not repeatable.
 
-    def __init__(self, context: Context) -> None:
-        self.line = Channel(reply_limit(context))
-        self._pid: int | None = None
+    While it needs none, the session can move to a fork server that has what a new cell needs.
+    """
 
-    def pid(self, seconds: float = 0) -> int | None:
-        """As the kernel claims it. `ProcessGroup` acts only on a pid that is really a member."""
-        if self._pid is None:
+    _snapshot: Snapshot | None = None
+    _depth: int
+    """How many of `LIBRARIES` its fork server has."""
+    _has_shell: bool
+
+    async def prepare(self, cell: Cell) -> None:
+        if self._process and not self._is_alive(self._process) and not self._is_exact:
+            self._lose_state()  # Nobody could tell the model that cells were run twice.
+        if (depth := _depth(cell.code)) > self._depth and self._can_move():
+            self._depth = depth
+            await self._end_process()
+        await super().prepare(cell)
+
+    @property
+    def has_work_between_cells(self) -> bool:
+        return self._process is not None and self._needs_snapshot()
+
+    async def work_between_cells(self) -> None:
+        if self._process and self._is_restored and await self._save():
+            self._process.freeze()
+
+    async def become_branch_of(self, parent: Self) -> None:
+        await parent._snapshot_now()
+        await self.folder.copy_from(parent.folder)
+        self._seed, self._depth = parent._seed, parent._depth
+        self._has_lost_state = parent._has_lost_state
+        self._snapshot = parent._snapshot and parent._snapshot.share()
+        if self._spec.seed is not None:
+            self._log.append(Entry(seed_cell(self._spec.seed), "ok"))
+        # At once, since it copies the parent's nameless files as they are now.
+        await self.prepare(_NO_CELL)
+        if self._has_lost_state and not parent._has_lost_state:
+            raise ExecutorError("The session cannot be forked: its snapshot was killed.")
+
+    async def _snapshot_now(self) -> None:
+        """Bring the whole state into a snapshot, so that a branch has nothing to replay."""
+        if self._snapshot and self._snapshot.is_alive and self._is_exact and not self._log:
+            return
+        process = await self._restore(_NO_CELL)
+        try:
+            await self._take_snapshot(process)
+        except BrokenChannel:
+            raise ExecutorError("The session cannot be forked: its kernel has died.") from None
+        finally:
+            process.freeze()
+
+    async def _start(self) -> GuestProcess:
+        if self._snapshot:
             with suppress(BrokenChannel):
-                if claim := self.line.read(4, seconds):
-                    self._pid = int.from_bytes(claim)
-        return self._pid
+                self.folder.make()
+                origin = partial(self._snapshot.fork, self.folder.path)
+                return await GuestProcess.start(origin, self._limits, self.folder)
+            _log.warning("A snapshot was killed, and its session has lost its variables.")
+            self._lose_state()
+        libraries: Libraries = LIBRARIES[: self._depth] + ("IPython",) * self._has_shell
+        return await self._launcher.launch(self._job(), self._limits, self.folder, libraries)
 
+    async def _boot(self, process: GuestProcess) -> None:
+        if not self._snapshot:
+            await super()._boot(process)
 
-class ForkKernel:
-    """Runs cells in a fork of the fork server, and rolls back one that has to be killed."""
-
-    def __init__(self, servers: ForkServers, warm: WarmLibraries, context: Context) -> None:
-        self._servers, self._warm, self._context = servers, warm, context
-        self._depth = 0
-        self._guest: GuestProcess | None = None
-        self._has_state = False
-
-    def run(self, cell: Cell, token: CancelToken) -> Outcome:
-        if self._guest and self._guest.channel.is_broken():
-            self._end_process()  # It was killed while idle, which is no fault of this cell.
-        recovery = Recovery.RESET if self._has_state and not self._guest else None
-        # Before the first cell there is nothing to save: a new fork is just as good.
-        needs_copy = self._guest is not None
-        guest = self._guest or self._start(cell, token)
-        if (depth := depth_needed(cell.code)) > self._depth:
-            self._warm.needed_late(depth)
-        copy = _Snapshot(self._context) if needs_copy else None
-        try:
-            outcome = self._execute(guest, cell, copy, token)
-        except BaseException:
-            self._roll_back(guest, copy)
-            self._rest(guest)
-            raise
-        seconds = guest.monitor.clock.wall
-        if isinstance(outcome, Stop):
-            if self._roll_back(guest, copy) or not self._has_state:
-                recovery = Recovery.ROLLED_BACK
-            else:
-                recovery, self._has_state = Recovery.RESET, False
+    async def _attempt(
+        self, process: GuestProcess, cell: Cell, token: CancelToken
+    ) -> Reply | Stop | None:
+        end = await self._send(process, cell, token, asks_for_shell=not self._has_shell)
+        if isinstance(end, Stop) or end.status != "needs_shell":
+            return end
+        if self._has_shell:  # It is forged.
+            return await process.crash()
+        token.has_begun, self._has_shell = False, True
+        if self._can_move():
+            await self._end_process()
+        # Importing IPython is our work, so it is not done on the cell's clock.
+        elif isinstance(end := await self._execute(process, _LOAD_SHELL), Stop):
+            return end
         else:
-            self._has_state = True
-            # Only now is the copy dropped, or a cell that ends at its deadline would lose both.
-            if copy:
-                guest.group.kill_one(copy.pid() or 0)
-                copy.line.close()
-        output = guest.capture.take()
-        self._rest(guest)
-        return Outcome(outcome, *output, seconds, recovery)
+            self._is_exact = False
+        return None
 
-    def _start(self, first: Cell, token: CancelToken) -> GuestProcess:
-        cfg = self._context.cfg
-        self._depth = depth_needed(cfg.preamble + "\n" + first.code)
-        libraries = self._warm.choose(self._depth, seeded=self._context.seed is not None)
-        guest = GuestProcess.start(self._servers, self._context, token, libraries)
-        try:
-            if cfg.preamble:
-                outcome = self._execute(guest, preamble_of(cfg), None, token)
-                check_preamble(outcome, guest.capture.take())
-        except BaseException:
-            guest.close()
-            raise
-        self._guest = guest
-        self._warm.live.add(self)
-        return guest
+    async def _execute(
+        self, process: GuestProcess, cell: Cell, token: CancelToken | None = None
+    ) -> Reply | Stop:
+        # A cell that is known to be quick must not fail its replay on a busy machine.
+        timeout = START_SECONDS if self._is_exact else cell.timeout
+        return await self._send(process, cell._replace(timeout=max(timeout, cell.timeout)), token)
 
-    def _execute(
-        self, guest: GuestProcess, cell: Cell, copy: _Snapshot | None, token: CancelToken
+    async def _send(
+        self,
+        process: GuestProcess,
+        cell: Cell,
+        token: CancelToken | None,
+        asks_for_shell: bool = False,
     ) -> Reply | Stop:
         request = {"code": cell.code, "stdin": cell.stdin, "role": cell.role}
-        guest.thaw()
-        guest.monitor.start(cell.timeout, copy.pid if copy else lambda: None)
+        process.thaw()
         try:
-            guest.channel.send(request, [copy.line.far_end.fileno()] if copy else [])
+            process.channel.send(request | {"asks_for_shell": asks_for_shell})
         except BrokenChannel:
-            return guest.crash()
-        finally:
-            if copy:
-                copy.line.far_end.close()
-        receive = partial(_reply, guest.channel)
-        if cell.role == "script":
-            receive = partial(_script_reply, guest)
-        return guest.await_reply(receive, guest.channel.socket.fileno(), token)
+            return await process.crash()
+        receive = _script_reply if cell.role == "script" else _reply
+        return await process.await_reply(partial(receive, process), cell.timeout, token)
 
-    def _roll_back(self, guest: GuestProcess, copy: _Snapshot | None) -> bool:
-        """Kill the cell and let the copy take over. If it cannot, leave no kernel."""
-        self._guest = None
-        pid = copy.pid(_WAKE_SECONDS) if copy else None
-        if copy and pid and guest.group.includes(pid):
-            guest.group.kill_all_but(pid)
-            guest.channel.close()
-            guest.channel, guest.pid = copy.line, pid
-            with suppress(OSError, BrokenChannel):
-                copy.line.socket.send(b"!")
-                if _reply(copy.line, _WAKE_SECONDS):
-                    guest.monitor.tidy()
-                    self._guest = guest
-        elif copy:
-            copy.line.close()
-        return self._guest is not None
+    async def _interrupt(self, process: GuestProcess) -> bool:
+        process.group.signal(signal.SIGINT)
+        end = await process.await_reply(partial(_reply, process), INTERRUPT_SECONDS)
+        return isinstance(end, Reply)
 
-    def _rest(self, guest: GuestProcess) -> None:
-        if self._guest:
-            guest.freeze()
+    def _is_alive(self, process: GuestProcess) -> bool:
+        return not process.channel.is_broken
+
+    def _can_move(self) -> bool:
+        return not self._snapshot and not self._needs_snapshot()
+
+    def _needs_snapshot(self) -> bool:
+        if not self._plan.keeps_state:
+            return False
+        if self._snapshot and not self._snapshot.is_alive:
+            return True
+        return not self._is_exact or self._replay_seconds > _MAX_REPLAY_SECONDS
+
+    async def _save(self) -> bool:
+        if self._process and self._needs_snapshot():
+            try:
+                await self._take_snapshot(self._process)
+            except (ExecutorError, OSError) as error:
+                _log.info("A cell runs without a snapshot. %s", error)
+            except BrokenChannel:
+                if not self._is_exact:
+                    self._lose_state()
+                await self._end_process()
+                return False
+        return True
+
+    async def _take_snapshot(self, process: GuestProcess) -> None:
+        if not (facts := Process.find(process.group.leader)):
+            raise BrokenChannel
+        process.thaw()
+        snapshot = await Snapshot.take(process, facts)
+        self._drop_snapshot()
+        self._snapshot = snapshot
+        self._clear_log()
+
+    def _count(self, reply: Reply) -> None:
+        if reply.replay_seconds is None:
+            self._is_exact = False
         else:
-            guest.close()
+            self._replay_seconds += reply.replay_seconds
 
-    def _end_process(self) -> None:
-        guest, self._guest = self._guest, None
-        if guest:
-            guest.close()
+    def _clear_log(self) -> None:
+        super()._clear_log()
+        self._replay_seconds = 0.0
 
-    def close(self) -> None:
-        self._warm.live.discard(self)
-        self._has_state = False
-        self._end_process()
+    def _forget(self) -> None:
+        super()._forget()
+        self._drop_snapshot()
+        preamble = self._plan.preamble.code if self._plan.preamble else ""
+        # A seeded session always has sympy: what it prints must not depend on whether it moved.
+        self._depth = max(_depth(preamble), int(self._spec.seed is not None))
+        self._has_shell = False
+
+    def _drop_snapshot(self) -> None:
+        snapshot, self._snapshot = self._snapshot, None
+        if snapshot:
+            snapshot.release()
 
 
-def _reply(channel: Channel, seconds: float) -> Reply | None:
-    message = channel.receive(seconds)
+def _depth(code: str) -> int:
+    return max((LIBRARIES.index(name) + 1 for name in _NAMED.findall(code)), default=0)
+
+
+def _reply(process: GuestProcess) -> Reply | None:
+    message = process.channel.take()
     try:
-        return None if message is None else Reply.model_validate_json(message)
-    except ValidationError:
+        return None if message is None else parse_reply(message)
+    except (ValueError, TypeError):
         raise BrokenChannel from None
 
 
-def _script_reply(guest: GuestProcess, seconds: float) -> Reply | None:
+def _script_reply(process: GuestProcess) -> Reply | None:
     """A script may `exec` another program, or close every descriptor. Then its exit answers."""
     try:
-        return _reply(guest.channel, seconds)
+        return _reply(process)
     except BrokenChannel:
-        if not guest.group.is_running(guest.pid):
-            raise
-        time.sleep(seconds)
-        return None
+        if process.group.leader_is_running():
+            return None
+        raise

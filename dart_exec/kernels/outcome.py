@@ -1,28 +1,48 @@
 """What a kernel reports of a cell. It is all data: `execution/notices.py` puts it into words."""
 
+from base64 import b64decode
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, Literal
-
-from pydantic import Base64Bytes, BaseModel, Field
+from typing import Any, NamedTuple
 
 from ..result import Recovery
 
 
-class Reply(BaseModel):
-    """A kernel's answer. A cell can forge one, so it is checked like any other input."""
+class Reply(NamedTuple):
+    """A kernel's answer.
 
-    status: Literal["ok", "error", "memory"]
+    Attributes:
+        status: `ok`, `error` or `memory`; or `needs_shell` if the cell has not been run.
+        spawned: Whether the session may have other threads or processes.
+        replay_seconds: The CPU time that the cell took, if it is known to be repeatable.
+    """
+
+    status: str
     exception: str = ""
     error: str = ""
     traceback: str = ""
-    exit_code: Annotated[int, Field(ge=-64, le=255)] | None = None
-    images: tuple[Base64Bytes, ...] = ()
+    exit_code: int | None = None
+    images: tuple[bytes, ...] = ()
     spawned: bool = True
+    replay_seconds: float | None = None
+
+
+def parse_reply(message: dict[str, Any]) -> Reply:
+    """A cell can forge a reply, so it is checked. Raises ValueError or TypeError."""
+    reply = Reply(**message)
+    for text in (reply.exception, reply.error, reply.traceback):
+        str.encode(text)
+    if (
+        reply.status not in ("ok", "error", "memory", "needs_shell")
+        or not (reply.exit_code is None or reply.exit_code in range(-64, 256))
+        or not (reply.replay_seconds is None or reply.replay_seconds >= 0)
+    ):
+        raise ValueError("not a reply")
+    return reply._replace(images=tuple(map(b64decode, reply.images)))
 
 
 class Cause(StrEnum):
-    """The limit that a cell passed, or its own crash."""
+    """The limit that a cell passed, its own crash, or the caller's wish."""
 
     TIME = "time"
     MEMORY = "memory"
@@ -30,6 +50,7 @@ class Cause(StrEnum):
     THREADS = "threads"
     SCRATCH = "scratch"
     CRASH = "crash"
+    CANCELLED = "cancelled"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +62,7 @@ class Stop:
     exit_code: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(NamedTuple):
     """All that is known of a cell once it has ended, or has been stopped."""
 
     end: Reply | Stop
@@ -56,4 +76,5 @@ class PreambleFailed(Exception):
     """The config's preamble did not end well, so no cell can run."""
 
     def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
         self.outcome = outcome

@@ -7,9 +7,9 @@ from contextlib import aclosing
 from ..config import ConfigLike, dialect_of
 from ..errors import InputError
 from ..execution.executor import Executor, map_sessions
-from ..execution.runtime import sessions_at_once
 from ..execution.session import Session
 from ..execution.shared import shared_executor
+from ..execution.workers import sessions_at_once
 from ..support.threads import LoopSemaphores
 from .backends.base import BackendLike
 from .conversation import TextConversation

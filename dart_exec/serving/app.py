@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from types import FrameType
 
@@ -15,7 +16,6 @@ from fastapi import Depends, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ..errors import ConfigError, InputError
-from ..execution.runtime import allow_descriptors
 from . import nemo_skills, sandbox_fusion
 from .guard import check_caller
 from .intake import Answer, Intake, respond
@@ -112,7 +112,9 @@ class _Server(uvicorn.Server):
 
 def serve(service: Service, host: str, port: int, on_ready: Callable[[int], None]) -> None:
     """Returns after SIGTERM or Ctrl-C, once the requests under way have their answers."""
-    allow_descriptors(service.options.max_queue + service.options.max_live_sessions)
+    with suppress(ValueError):  # Each connection takes a descriptor. The soft limit is often 1,024.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     backlog = max(service.options.max_queue, 128)
     config = uvicorn.Config(

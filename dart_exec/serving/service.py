@@ -10,8 +10,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from ..config import CodeExecCfg
 from ..execution.executor import Executor, script_session
-from ..execution.runtime import worker_count
 from ..execution.session import Session
+from ..execution.workers import worker_count
 from ..result import CellResult, Status, stderr_without_notice
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)

@@ -9,12 +9,12 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+Value = TypeVar("Value")
 
 _LOOKAHEAD = 64
 
 
-def in_thread(work: Callable[[], Outcome]) -> Future[Outcome]:
+def in_thread(work: Callable[[], Value]) -> Future[Value]:
     """Run `work` on a thread of its own."""
     thread = WorkerThread()
     future = thread.submit(work)
@@ -33,8 +33,8 @@ class WorkerThread:
         self._calls = queue.SimpleQueue()
         threading.Thread(target=self._serve, name="dart-exec", daemon=True).start()
 
-    def submit(self, work: Callable[[], Outcome]) -> Future[Outcome]:
-        future: Future[Outcome] = Future()
+    def submit(self, work: Callable[[], Value]) -> Future[Value]:
+        future: Future[Value] = Future()
         future.set_running_or_notify_cancel()
         self._calls.put((work, future))
         return future
@@ -65,14 +65,14 @@ class LoopSemaphores:
 
 
 def in_order(
-    submit: Callable[[Item], Future[Outcome]], items: Iterable[Item], width: int
-) -> Generator[Outcome, None, None]:
+    submit: Callable[[Item], Future[Value]], items: Iterable[Item], width: int
+) -> Generator[Value, None, None]:
     """Keep `width` items at work, and yield their outcomes in the items' order.
 
     Work goes on past a slow item, but only so far, so that memory stays bounded.
     """
-    waiting: deque[Future[Outcome]] = deque()
-    at_work: set[Future[Outcome]] = set()
+    waiting: deque[Future[Value]] = deque()
+    at_work: set[Future[Value]] = set()
     for item in items:
         waiting.append(submit(item))
         at_work.add(waiting[-1])

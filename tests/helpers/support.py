@@ -54,6 +54,11 @@ def is_gone(pid):
         return True
 
 
+def descendants():
+    """The live processes below this one."""
+    return [each for each in psutil.Process().children(recursive=True) if not is_gone(each.pid)]
+
+
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...errors import InputError
 from ...execution.executor import Executor
-from ...execution.runtime import sessions_at_once
+from ...execution.workers import sessions_at_once
 from ...grading.answers import answer_of
 from ...grading.grader import Grader, check_installed
 from ...result import Status

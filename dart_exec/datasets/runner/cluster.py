@@ -10,7 +10,7 @@ from typing import Any
 
 from ...errors import DartExecError, ExecutorError, InputError
 from ...execution.executor import Executor
-from ...execution.runtime import worker_count
+from ...execution.workers import worker_count
 from ...support.extras import require
 from ..io.reader import Row
 from .job import Done, Job, R

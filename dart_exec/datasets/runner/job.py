@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from ...config import CodeExecCfg
 from ...errors import ConfigError, InputError
 from ...execution.executor import Executor
-from ...execution.runtime import sessions_at_once
+from ...execution.workers import sessions_at_once
 from ..io.reader import Row, encode
 
 _LOCAL_SETTINGS = ("max_n_workers", "max_sessions", "scratch_dir")

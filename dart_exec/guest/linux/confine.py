@@ -1,17 +1,22 @@
-"""Puts a new kernel under its limits, for good. The caller has decided what they are."""
+"""Puts a new kernel under its limits, for good. The supervisor has decided what they are."""
 
 import ctypes
+import os
 import resource
 import struct
 import sys
 from contextlib import suppress
 
 from ..wire import Message
-from . import landlock, libc
+from . import libc
 
 MIB = 2**20
+RESERVED_MEMORY = 32 * MIB
+"""For our own work between cells, when a cell has used up its limit."""
+_RESERVED_DESCRIPTORS = 16
 _MAX_DESCRIPTORS = 1024
-_SCRIPT_STACKS = 4096 * MIB  # What it fills of them is still held to its limit, by the caller.
+_SCRIPT_STACKS = 4096 * MIB  # What it fills of them is still held to its limit, from outside.
+_LANDLOCK_RESTRICT_SELF = 446
 _SECCOMP_MODE_FILTER = 2
 _SET_MODE_FILTER = _ALL_THREADS = 1
 _CAPABILITIES_V3 = struct.pack("Ii", 0x20080522, 0)
@@ -21,39 +26,57 @@ class Confinement:
     """Made once in the fork server, and applied in each of its forks."""
 
     def __init__(self, settings: Message) -> None:
-        self._sandbox = settings["sandbox"]
+        self._is_confined = settings["is_confined"] and sys.platform == "linux"
         self._forks_kernels = settings["kernel"] == "fork"
         self._max_file_mb = settings["max_file_mb"]
         self.rss = self._data = 0
-        with suppress(OSError), open("/proc/self/statm") as statm:
-            pages = [int(number) * resource.getpagesize() for number in statm.read().split()]
-            self.rss, self._data = pages[1], pages[5]
         # If the machine runs out of memory, let it kill a cell before it kills a trainer.
         with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
             score.write("1000")
         # Linux pipes a core to its crash reporter at every limit but 1.
         _limit(resource.RLIMIT_CORE, 1)
-        if self._sandbox:
-            self._filter = bytes.fromhex(self._sandbox["filter"])
-            self._rules = landlock.Rules(**self._sandbox["landlock"])
-
-    def begin(self) -> None:
-        """All that is the same for every session."""
-        if self._max_file_mb:
-            _limit(resource.RLIMIT_FSIZE, self._max_file_mb * MIB)
-        if self._sandbox and sys.platform == "linux":
+        _limit(resource.RLIMIT_NOFILE, _MAX_DESCRIPTORS, _RESERVED_DESCRIPTORS)
+        if self._is_confined:
             libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)  # This also keeps `exec` from restoring root.
             libc.call("capset", _CAPABILITIES_V3, bytes(24))
-            if self._filter:
-                load_filter(self._filter)
+            if settings["filter"]:
+                load_filter(bytes.fromhex(settings["filter"]))
 
-    def finish(self, job: Message) -> None:
+    def measure(self) -> None:
+        """Note what the fork server holds, since that does not count against its kernels."""
+        with suppress(OSError), open("/proc/self/statm") as statm:
+            pages = [int(number) * resource.getpagesize() for number in statm.read().split()]
+            self.rss, self._data = pages[1], pages[5]
+
+    def apply(self, job: Message, ruleset: int | None) -> None:
+        if self._max_file_mb:
+            _limit(resource.RLIMIT_FSIZE, self._max_file_mb * MIB)
         if self._forks_kernels and job["max_memory_mb"]:
-            slack = _SCRIPT_STACKS if job["is_script"] else 0
+            slack = _SCRIPT_STACKS if job["is_script"] else RESERVED_MEMORY
             _limit(resource.RLIMIT_DATA, self._data + job["max_memory_mb"] * MIB, slack)
-        if self._sandbox and sys.platform == "linux":
-            self._rules.enforce(job["scratch"], *job["folders"])
-        _limit(resource.RLIMIT_NOFILE, _MAX_DESCRIPTORS)
+        if job["filter"]:
+            load_filter(bytes.fromhex(job["filter"]))
+        if ruleset is not None:
+            libc.call("syscall", _LANDLOCK_RESTRICT_SELF, ruleset, 0)
+            os.close(ruleset)
+
+
+class Reserve:
+    """Lifts the soft limits between cells, so that we can answer for one that has reached them."""
+
+    def __init__(self) -> None:
+        self._lifted: list[tuple[int, tuple[int, int]]] = []
+
+    def grant(self) -> None:
+        for kind in () if self._lifted else (resource.RLIMIT_DATA, resource.RLIMIT_NOFILE):
+            soft, hard = resource.getrlimit(kind)
+            if hard != resource.RLIM_INFINITY:
+                resource.setrlimit(kind, (hard, hard))
+                self._lifted.append((kind, (soft, hard)))
+
+    def withdraw(self) -> None:
+        while self._lifted:
+            resource.setrlimit(*self._lifted.pop())
 
 
 def _limit(kind: int, value: int, slack: int = 0) -> None:

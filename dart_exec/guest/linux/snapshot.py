@@ -1,65 +1,103 @@
-"""The sleeping copy of a kernel, which takes over if the next cell has to be killed."""
+"""A snapshot: a sleeping fork of a kernel, which forks a new kernel whenever it is asked to."""
 
+import _signal
+import gc
 import os
 import random
-import signal
 import socket
+import sys
+from typing import NamedTuple
 
-from . import libc
+from .. import wire
+from . import libc, relocate
 
-_CLONE = {"x86_64": 56, "aarch64": 220, "ppc64le": 120}.get(os.uname().machine)
-_CLONE_PARENT = 0x8000
+_ALL_SIGNALS = _signal.valid_signals()
 
 
-def take_snapshot(line: int, channel: socket.socket) -> socket.socket | None:
-    """Fork a copy that sleeps on the socket `line`, and write its pid there.
+class Place(NamedTuple):
+    """What ties a kernel to its session. `outputs` are stdout's descriptors, and stderr's."""
 
-    Returns None in the kernel. In the copy it returns the socket, once the caller wakes it.
-    The copy is never the kernel's child, or a cell's `os.wait()` would block on it.
+    channel: socket.socket
+    lifeline: int
+    outputs: tuple[tuple[int, ...], tuple[int, ...]]
+    scratch: str
+
+
+def take(place: Place, descriptors: list[int], fds: list[int]) -> str | None:
+    """Leave a snapshot, whose channel and lifeline are `fds`.
+
+    Returns None in the kernel. In each kernel that is made from it, it returns that one's folder.
     """
+    ours = {0, place.channel.fileno(), place.lifeline, *place.outputs[0], *place.outputs[1], *fds}
+    files = relocate.describe(fd for fd in descriptors if fd not in ours)
+    # No handler or finalizer of a cell's may run in the snapshot.
+    mask, collects = _signal.pthread_sigmask(_signal.SIG_BLOCK, _ALL_SIGNALS), gc.isenabled()
+    gc.disable()
     try:
-        is_copy = _clone(line) if _CLONE and _is_single_threaded() else _fork_twice(line)
-    except OSError:  # Out of processes. The cell still runs, but cannot be rolled back.
-        is_copy = False
-    if not is_copy:
-        os.close(line)
-        return None
-    channel.close()  # Or the kernel's death would give the caller no end of file.
-    if not os.read(line, 1):
-        os._exit(0)
-    os.set_inheritable(line, False)
-    channel = socket.socket(fileno=line)
-    channel.setblocking(True)  # Whatever a cell has given `socket.setdefaulttimeout`.
-    return channel
+        if not _fork_twice(place.channel, fds):
+            return None
+        try:
+            return _sleep(place, files, fds)
+        except BaseException as error:
+            wire.send(place.channel, {"fault": repr(error)})
+            raise
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+        if collects:
+            gc.enable()
 
 
-def _is_single_threaded() -> bool:
+def _sleep(place: Place, files: relocate.OpenFiles, fds: list[int]) -> str:
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    _plug_in(place, *[*fds, nowhere, os.dup(nowhere)])
+    wire.send(place.channel, {"pid": os.getpid()})
+    while True:
+        request, fds = wire.receive(place.channel)
+        if _fork_twice(place.channel, fds):
+            _plug_in(place, *fds)
+            scratch: str = request["scratch"]
+            relocate.restore(files, place.scratch, scratch)
+            wire.send(place.channel, {"pid": os.getpid()})
+            return scratch
+
+
+def _plug_in(place: Place, channel: int, lifeline: int, stdout: int, stderr: int) -> None:
+    """Put new ends in the place of the old, under the same numbers."""
+    targets = [place.channel.fileno()], [place.lifeline], *place.outputs
+    for fd, numbers in zip((channel, lifeline, stdout, stderr), targets, strict=True):
+        for number in numbers:
+            os.dup2(fd, number, inheritable=number in (1, 2, place.lifeline))
+        os.close(fd)
+
+
+def _fork_twice(channel: socket.socket, fds: list[int]) -> bool:
+    """True in the fork. It is the supervisor's child, or a cell's `os.wait()` would block on it."""
+    answer = {}
     try:
-        return os.stat("/proc/self/task").st_nlink == 3
-    except OSError:
-        return False
-
-
-def _clone(line: int) -> bool:
-    # One fork instead of two. It skips the at-fork handlers, which is right for a process with
-    # one thread that is to go on unchanged: no lock is held, and `random` keeps its state.
-    assert _CLONE
-    if pid := libc.call("syscall", _CLONE, _CLONE_PARENT | signal.SIGCHLD, 0, 0, 0, 0):
-        os.write(line, pid.to_bytes(4))
-    return not pid
-
-
-def _fork_twice(line: int) -> bool:
-    state = random.getstate()
-    if middle := os.fork():
+        if not (middle := _fork()):
+            try:
+                if not libc.call("fork"):
+                    return True
+            except OSError:
+                pass
+            os._exit(0)
         os.waitpid(middle, 0)
-        return False
-    try:
-        if pid := os.fork():
-            os.write(line, pid.to_bytes(4))
-    except OSError:
-        os._exit(1)
-    if pid:
-        os._exit(0)
-    random.setstate(state)
-    return True
+    except ChildProcessError:  # A cell has had SIGCHLD ignored.
+        pass
+    except OSError as error:
+        answer = {"fault": str(error)}
+    for fd in fds:
+        os.close(fd)
+    wire.send(channel, answer)
+    return False
+
+
+def _fork() -> int:
+    # With one thread, Python's handlers are skipped. That is right for a process that is to go on
+    # unchanged: no lock is held, and `random` keeps its state.
+    if len(sys._current_frames()) == 1:
+        return libc.call("fork")
+    state = random.getstate()
+    if not (pid := os.fork()):
+        random.setstate(state)
+    return pid

@@ -3,12 +3,12 @@
 import _multiprocessing
 import ctypes
 import mmap
-import multiprocessing.heap
 import os
 import sys
 from typing import Any
 
 from ..linux import libc
+from .imports import when_imported
 
 _SemLock: Any = _multiprocessing.SemLock
 
@@ -30,7 +30,7 @@ class _AnonymousSemLock(_SemLock):  # type: ignore[misc]
 def adapt(max_processes: int | None) -> None:
     if sys.platform == "linux":
         vars(_multiprocessing)["SemLock"] = _AnonymousSemLock
-        multiprocessing.heap.Arena._dir_candidates = []  # type: ignore[attr-defined]
+        when_imported("multiprocessing.heap", lambda heap: heap.Arena._dir_candidates.clear())
     if max_processes:
         # A bare `Pool()` starts one process per core, and cluster nodes have hundreds.
         cores = max(1, min(os.cpu_count() or 1, max_processes // 4))

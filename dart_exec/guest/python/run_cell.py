@@ -6,64 +6,97 @@ and counts a failing `__repr__` as success.
 
 import __future__
 
+import _signal
 import ast
-import asyncio
 import builtins
 import inspect
 import io
+import keyword
 import linecache
 import os
 import re
-import resource
-import signal
 import sys
-import threading
+import types
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from time import process_time
 from typing import Any
 
+from ..linux.confine import Reserve
 from ..wire import MAX_TRACEBACK_CHARS, Message
-from . import tracebacks
-from .shell import PlainShell, Publisher
+from . import seeds, tracebacks
+from .children import Children
+from .imports import when_imported
+from .printer import load_printer
+from .repeatable import Judge
 from .streams import Output, set_stdin
 
 _MAX_ERROR_CHARS = 2000
 _FUTURE = __future__.annotations.compiler_flag
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _COMMENT = re.compile(r"#.*")
-_ONE_LINE_COMMAND = re.compile(r"(\w+)(?: .*)?")
+_ONE_LINE_COMMAND = re.compile(r"(\w+)(?: (?!\S?\S?=|[:,]).*)?")
+_USES_SHELL = re.compile(r"\b(display|get_ipython|IPython|matplotlib|pandas|init_printing)\b")
+
+
+class _NeedsShell(BaseException):
+    """The cell has not run, because IPython is to be loaded first."""
 
 
 class Notebook:
-    """Runs one cell after another in one namespace, and shows each last expression."""
+    """Runs one cell after another in one namespace, and shows each last expression.
 
-    def __init__(self, shell: PlainShell, settings: Message) -> None:
-        self._shell, self._names = shell, shell.user_ns
+    Attributes:
+        shell: IPython's shell, from the time that a cell needs magics, `display` or figures.
+    """
+
+    def __init__(self, settings: Message, shell: Any = None) -> None:
+        self._settings = settings
         self._echo, self._call = settings["echo"], settings["output_code_prefix"]
-        self._max_image_bytes = settings["max_image_bytes"]
         self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self._count = 0
-        self._last = self._names["_"]
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop: Any = None
         self._reply: Message = {}
-        self.interrupted = False
+        self.reserve, self.children = Reserve(), Children()
+        self._stdout, self._stderr = Output("stdout", 1), Output("stderr", 2)
+        self.format: Callable[[object], str | None] = load_printer()
+        self._main = shell.user_module if shell else _new_main()
+        self._names = vars(self._main)
+        self._inputs, self._last = self._names["In"], self._names["_"]
+        self._names["get_ipython"] = vars(builtins)["get_ipython"] = self.get_ipython
+        vars(builtins).update(display=self._display, __IPYTHON__=True)
+        self._hidden = self._names.copy()
+        self._judge = Judge(self._names)
+        self.shell: Any = None
+        if shell:
+            self._adopt(shell)
+        when_imported("matplotlib", lambda module: self.get_ipython())
 
-        shell.on_error = self._fail
-        shell.display_pub = self._publisher = Publisher(shell=shell)
-        shell.set_hook("show_in_pager", _page)
-        formatters: Any = shell.display_formatter
-        formatters.formatters["image/png"].enabled = self._max_image_bytes > 0
-        self._format = formatters.formatters["text/plain"]
-        magics: Any = shell.magics_manager
-        self._magics = {*magics.magics["line"], *magics.lazy_magics}
-        # IPython's `exit` does not stop the cell, and its `open` refuses descriptor 0.
-        for name in ("exit", "quit", "open"):
-            self._names.pop(name, None)
-        vars(builtins)["get_ipython"] = shell.get_ipython
+    def get_ipython(self) -> Any:
+        if not self.shell:
+            from .shell import new_shell
+
+            self._adopt(new_shell(self._main, self._hidden, self._settings["prefix"]))
+        return self.shell
+
+    def _display(self, *objects: object, **options: Any) -> Any:
+        self.get_ipython()
+        return sys.modules["IPython.display"].display(*objects, **options)
+
+    def _adopt(self, shell: Any) -> None:
+        from .shell import take_over
+
+        self.shell = shell
+        self._publisher = take_over(shell, self._fail, self._stdout.show)
+        self._publisher.room = self._settings["max_image_bytes"]
+        formatters = shell.display_formatter.formatters
+        formatters["image/png"].enabled = self._publisher.room > 0
+        self.format = formatters["text/plain"]
 
     def open(self) -> None:
-        """Take over this process's streams and settings."""
-        self._stdout, self._stderr = Output("stdout", 1), Output("stderr", 2)
-        self._publisher.show = self._stdout.show
+        """Take over this process's settings. A fork server does it for all its kernels."""
+        set_stdin("")
         sys.displayhook = sys.__displayhook__
         sys.set_int_max_str_digits(0)
         sys.path.append("")  # Modules that a cell has written can be imported.
@@ -71,14 +104,45 @@ class Notebook:
         # sympy and scipy put filters of their own in front of ours when they are imported.
         warnings.showwarning = lambda *args, **kwargs: None
 
+    def begin(self, scratch: str) -> None:
+        """Start a session, now that descriptors 1 and 2 are its own."""
+        self._stdout.take_over()
+        self._stderr.take_over()
+        self._names["_dh"][:] = [scratch]
+
+    def resume(self, scratch: str) -> None:
+        """Go on in a kernel that was made from a snapshot."""
+        sys.path_importer_cache.pop(scratch, None)
+        if self._loop:  # Or a relative could take the byte that is to wake it.
+            self._loop._close_self_pipe()
+            self._loop._make_self_pipe()
+
+    def output_descriptors(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return self._stdout.descriptors, self._stderr.descriptors
+
     def run(self, request: Message) -> Message:
-        pid = os.getpid()
+        if request["role"] == "seed":
+            seeds.seed_all(int(request["code"]))
+            return {"status": "ok", "spawned": False, "replay_seconds": 0}
+        pid, started = os.getpid(), process_time()
         self._reply = reply = {"status": "ok"}
-        self._publisher.images, self._publisher.room = [], self._max_image_bytes
+        self._is_repeatable = False
+        self._stdout.start_cell()
+        if self.shell:
+            self._publisher.images, self._publisher.room = [], self._settings["max_image_bytes"]
+        if request["stdin"]:
+            set_stdin(request["stdin"])
         try:
-            if request["stdin"]:
-                set_stdin(request["stdin"])
-            self._execute(request["code"], request["role"] == "preamble")
+            try:
+                self.reserve.withdraw()
+                _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+                self._execute(request)
+            finally:
+                if os.getpid() == pid:
+                    _signal.signal(_signal.SIGINT, _signal.SIG_IGN)
+                    self.reserve.grant()
+        except _NeedsShell:
+            return {"status": "needs_shell", "spawned": False}
         except SystemExit as stop:
             self._exit(stop.code)
         except BaseException as error:
@@ -87,47 +151,71 @@ class Notebook:
             if "traceback" in reply:
                 self._stderr.show(reply["traceback"])
             os._exit(reply.get("exit_code", reply["status"] != "ok"))  # type: ignore[arg-type]
-        self._shell.events.trigger("post_execute")  # matplotlib shows its figures now.
-        if self._max_image_bytes and "matplotlib.pyplot" in sys.modules:
-            self._show_other_figures(sys.modules["matplotlib.pyplot"])
-        signal.setitimer(signal.ITIMER_REAL, 0)  # It would go off in a later cell's place.
+        return self._finish(reply, started)
+
+    def _finish(self, reply: Message, started: float) -> Message:
+        if self.shell:
+            self.shell.events.trigger("post_execute")  # matplotlib shows its figures now.
+            if self._settings["max_image_bytes"] and "matplotlib.pyplot" in sys.modules:
+                self._show_other_figures(sys.modules["matplotlib.pyplot"])
+            reply["images"] = self._publisher.images
+        _signal.setitimer(_signal.ITIMER_REAL, 0)  # It would go off in a later cell's place.
         self._stdout.repair()
         self._stderr.repair()
-        set_stdin("")  # Now, or a descriptor of ours would take the place of a closed 0.
-        return reply | {"images": self._publisher.images, "spawned": _has_spawned()}
+        reply["spawned"] = self.children.may_exist()
+        if self._is_repeatable and not reply["spawned"] and self._stdout.is_repeatable():
+            reply["replay_seconds"] = process_time() - started
+        else:
+            set_stdin("")  # Now, or a descriptor of ours would take the place of a closed 0.
+        return reply
 
-    def _execute(self, code: str, is_preamble: bool) -> None:
-        if not is_preamble:
-            self._count += 1
-            self._shell.history_manager.input_hist_parsed.append(code)  # type: ignore[union-attr]
-        name = "<preamble>" if is_preamble else f"<cell {self._count}>"
-        tree = self._parse(code, name)
+    def _execute(self, request: Message) -> None:
+        code, is_preamble = request["code"], request["role"] == "preamble"
+        name = "<preamble>" if is_preamble else f"<cell {self._count + 1}>"
+        try:
+            tree = self._parse(code, name)
+            if not self.shell and (not tree or _USES_SHELL.search(code)):
+                if request.get("asks_for_shell"):
+                    raise _NeedsShell
+                self.get_ipython()
+        finally:
+            if not is_preamble and not isinstance(sys.exception(), _NeedsShell):
+                self._count += 1
+                self._inputs.append(code)
         if not tree:
-            code = self._shell.transform_cell(code)
+            code = self.shell.transform_cell(code)
         lines = _LINE.findall(code)
         linecache.cache[name] = (len(code), None, lines, name)
         tree = tree or self._compile(code, name, "exec", ast.PyCF_ONLY_AST)
 
         last = tree.body[-1] if tree.body else None
-        if is_preamble or not isinstance(last, ast.Expr) or not self._is_shown(last, lines):
-            self._evaluate(self._compile(tree, name, "exec"))
-            return
-        tree.body.pop()
+        is_shown = not is_preamble and isinstance(last, ast.Expr) and self._is_shown(last, lines)
+        expression = ast.Expression(tree.body.pop().value) if is_shown else None
         # Both parts are compiled first, so that a syntax error anywhere runs nothing.
-        statements = self._compile(tree, name, "exec")
-        expression = self._compile(ast.Expression(last.value), name, "eval")
-        self._evaluate(statements)
-        self._show(self._evaluate(expression))
+        parts = [self._compile(tree, name, "exec")]
+        if expression:
+            parts.append(self._compile(expression, name, "eval"))
+        self._is_repeatable = self._judge.is_repeatable(code, tree, parts) and not request["stdin"]
+        self._evaluate(parts[0])
+        if expression:
+            self._show(self._evaluate(parts[1]))
 
     def _parse(self, code: str, name: str) -> Any:
         """The tree of plain Python. None if the cell may hold IPython's own syntax."""
-        command = _ONE_LINE_COMMAND.fullmatch(code)
-        if command and command[1] in self._magics and command[1] not in self._names:
+        if (command := _ONE_LINE_COMMAND.fullmatch(code)) and self._may_be_magic(command[1]):
             return None
         try:
             return self._compile(code, name, "exec", ast.PyCF_ONLY_AST)
         except SyntaxError:
             return None
+
+    def _may_be_magic(self, word: str) -> bool:
+        if word in self._names or not word.isidentifier() or keyword.iskeyword(word):
+            return False
+        if not self.shell:
+            return not hasattr(builtins, word)
+        magics = self.shell.magics_manager
+        return word in magics.magics["line"] or word in magics.lazy_magics
 
     def _compile(self, source: Any, name: str, mode: str, flags: int = 0) -> Any:
         compiled = compile(source, name, mode, self._flags | flags, dont_inherit=True)
@@ -137,7 +225,7 @@ class Notebook:
     def _evaluate(self, code: Any) -> Any:
         value = eval(code, self._names)
         if code.co_flags & inspect.CO_COROUTINE:
-            self._loop = self._loop or asyncio.new_event_loop()
+            self._loop = self._loop or _new_event_loop()
             task = self._loop.create_task(value)
             try:
                 return self._loop.run_until_complete(task)
@@ -157,8 +245,12 @@ class Notebook:
             closers = ")" * (self._call.count("(") - self._call.count(")"))
             eval(f"{self._call}_value{closers}", self._names, {"_value": value})
         elif value is not None:
-            if (text := self._format(value)) is not None:
-                self._stdout.show(text)
+            try:
+                with suppress(NotImplementedError):  # As IPython's formatter does.
+                    if (text := self.format(value)) is not None:
+                        self._stdout.show(text)
+            except Exception as error:
+                self._fail(error)
             self._remember(value)
 
     def _show_other_figures(self, pyplot: Any) -> None:
@@ -188,8 +280,6 @@ class Notebook:
     def _fail(self, error: BaseException) -> None:
         if isinstance(error, MemoryError):
             self._reply["status"] = "memory"  # There may be no room to format anything.
-        elif isinstance(error, KeyboardInterrupt) and self.interrupted:
-            self._reply["status"] = "error"  # The caller explains a timeout in its own words.
         else:
             self._report(type(error).__name__, *tracebacks.describe(error))
 
@@ -204,18 +294,19 @@ class Notebook:
         self._reply["status"] = "error"
 
 
-def _page(shell: PlainShell, data: Any, start: int = 0, screen_lines: int = 0) -> None:
-    print(data["text/plain"] if isinstance(data, dict) else data)
+def _new_main() -> types.ModuleType:
+    """The `__main__` of a new IPython shell."""
+    doc = "Automatically created module for IPython interactive environment"
+    main = sys.modules["__main__"] = types.ModuleType("__main__", doc)
+    inputs, outputs = [""], dict[int, object]()
+    vars(main).update(__builtin__=builtins, __builtins__=builtins, _ih=inputs, _oh=outputs, _dh=[])
+    vars(main).update(In=inputs, Out=outputs, get_ipython=None, _="", __="", ___="")
+    return main
 
 
-def _has_spawned() -> bool:
-    """A hint that the caller should count our threads and processes now, not a little later."""
-    if threading.active_count() > 1 or not hasattr(os, "waitid"):
-        return True
-    if resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt:  # A dead child may leave orphans.
-        return True
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
+def _new_event_loop() -> Any:
+    import asyncio
+    import selectors
+
+    # A fork would share an epoll's registrations with its relatives.
+    return asyncio.SelectorEventLoop(selectors.PollSelector())

@@ -9,7 +9,6 @@ import operator
 import os
 import resource
 import signal
-import subprocess
 import sys
 import threading
 import traceback
@@ -21,6 +20,7 @@ from typing import Any
 
 from ..linux import libc
 from ..wire import Message
+from . import imports
 from .streams import set_stdin
 
 FILE_NAME = "__script__.py"
@@ -52,6 +52,8 @@ def _reply(code: int) -> Message:
 
 def run_in_subprocess(request: Message) -> Message:
     """For a kernel whose own threads and event loop the script would meet."""
+    import subprocess  # Not at the top: the fork server is to stay small.
+
     return _reply(subprocess.call([sys.executable, _save(request)]))
 
 
@@ -124,8 +126,11 @@ def _undo_notebook(path: str, shell: Any) -> None:
     _reopen("stderr", 2, "backslashreplace", buffering=1)
     for name in ("display", "get_ipython", "__IPYTHON__"):
         vars(builtins).pop(name, None)
-    atexit.unregister(shell.atexit_operations)
-    type(shell).clear_instance()
+    if shell:
+        atexit.unregister(shell.atexit_operations)
+        type(shell).clear_instance()
+    imports.forget("matplotlib")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     warnings.showwarning = _show_warning
     warnings.resetwarnings()
     for action, category, module in _DEFAULT_FILTERS:

@@ -3,9 +3,12 @@
 import base64
 import subprocess
 import sys
+import tempfile
+import types
 from collections.abc import Callable
 from typing import Any
 
+import IPython.display  # noqa: F401 (the notebook's `display` calls it)
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
@@ -62,3 +65,34 @@ class Publisher(DisplayPublisher):
 
     def clear_output(self, wait: bool = False) -> None:
         """What has been printed stays printed."""
+
+
+def new_shell(main: types.ModuleType, hidden: dict[str, Any], prefix: str) -> PlainShell:
+    """A shell for a notebook that may have run cells already. `%who` leaves out `hidden`."""
+    names, before = vars(main), vars(main).copy()
+    cached = tempfile.tempdir  # In a fork server it must stay unset, for the sessions' sake.
+    with tempfile.TemporaryDirectory(prefix=prefix) as folder:
+        shell = PlainShell.instance(config=shell_config(), ipython_dir=folder, user_module=main)
+    tempfile.tempdir = cached
+    for name in names.keys() - before.keys():
+        del names[name]
+    names.update(before)
+    shell.user_ns_hidden.update(hidden)
+    history: Any = shell.history_manager
+    history.input_hist_parsed, history.output_hist = hidden["In"], hidden["Out"]
+    return shell
+
+
+def take_over(
+    shell: PlainShell, on_error: Callable[[BaseException], None], show: Callable[[str], None]
+) -> Publisher:
+    """Send all that the shell shows or catches to the notebook."""
+    shell.on_error = on_error
+    shell.display_pub = publisher = Publisher(shell=shell)
+    publisher.show, publisher.images = show, []
+    shell.set_hook("show_in_pager", _page)
+    return publisher
+
+
+def _page(shell: PlainShell, data: Any, start: int = 0, screen_lines: int = 0) -> None:
+    print(data["text/plain"] if isinstance(data, dict) else data)

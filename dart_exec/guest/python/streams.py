@@ -3,14 +3,14 @@
 import io
 import os
 import sys
-import tempfile
 from typing import Any
 
 
 class _Outlet(io.FileIO):
-    """Writes to a descriptor in full, and remembers whether a line is open."""
+    """Writes to a descriptor in full, and remembers a little of what it wrote."""
 
     mid_line = False
+    has_shown_address = False
 
     def write(self, data: Any, /) -> int:
         rest = view = memoryview(data).cast("B")
@@ -18,6 +18,7 @@ class _Outlet(io.FileIO):
             rest = rest[super().write(rest) :]
         if view:
             self.mid_line = view[-1] != ord("\n")
+            self.has_shown_address |= type(data) is not bytes or b" at 0x" in data
         return len(view)
 
 
@@ -34,19 +35,33 @@ class Output:
     """`sys.stdout` or `sys.stderr`, and the descriptor under it."""
 
     def __init__(self, name: str, fd: int) -> None:
-        self._name, self._fd, self._backup = name, fd, os.dup(fd)
+        self._name, self._fd = name, fd
         self._open()
-        setattr(sys, name, self._text)
+
+    def take_over(self) -> None:
+        self._backup = os.dup(self._fd)
+        vars(sys).update({self._name: self._text, f"__{self._name}__": self._text})
+
+    @property
+    def descriptors(self) -> tuple[int, int]:
+        return self._fd, self._backup
+
+    def start_cell(self) -> None:
+        self._outlet.mid_line = self._outlet.has_shown_address = False
+
+    def is_repeatable(self) -> bool:
+        """Whether the cell printed nowhere but here, and nothing that a replay would belie."""
+        return getattr(sys, self._name) is self._text and not self._outlet.has_shown_address
 
     def _open(self) -> None:
         self._outlet = _Outlet(self._fd, "w", closefd=False)
         self._text = io.TextIOWrapper(self._outlet, "utf-8", "backslashreplace", write_through=True)
-        setattr(sys, f"__{self._name}__", self._text)
 
     def repair(self) -> None:
         os.dup2(self._backup, self._fd)
         if not _flushes(self._text):
             self._open()
+            setattr(sys, f"__{self._name}__", self._text)
         if not _flushes(getattr(sys, self._name, None)):
             setattr(sys, self._name, self._text)
 
@@ -60,6 +75,8 @@ def set_stdin(text: str) -> None:
     """Put `text` behind descriptor 0 too, for `open(0)` and for subprocesses."""
     vars(sys)["stdin"] = None  # First: a stream of the cell's own closes 0 when it is dropped.
     if text:
+        import tempfile
+
         fd, path = tempfile.mkstemp()
         os.unlink(path)
         with open(fd, "wb", closefd=False) as file:

@@ -2,18 +2,24 @@
 
 import importlib.util
 import os
-import subprocess
 import sys
 from contextlib import suppress
 from typing import Any
 
-from . import seeds
+from ..boot import guest_command
+
+_STDLIB = "bisect cmath collections copy datetime decimal fractions heapq itertools math statistics"
+
+
+def _stdlib() -> list[object]:
+    for name in _STDLIB.split():
+        importlib.import_module(name)
+    return [1, 0.5, "text", [(1, 2)], {3: {4}}]
 
 
 def _sympy() -> list[object]:
     import sympy
 
-    seeds.fix_dummies(sympy.core.symbol)
     from .warmup_sympy import tour
 
     sympy.core.random.seed(0)  # It tries its assumptions in a random order.
@@ -43,11 +49,14 @@ def _matplotlib() -> list[object]:
 _EXERCISES = {"sympy": _sympy, "numpy": _numpy, "scipy": _scipy, "matplotlib": _matplotlib}
 
 
-def warm_up(libraries: list[str], shell: Any) -> None:
+def warm_up(libraries: list[str], notebook: Any) -> None:
     for library in libraries:
-        for value in _EXERCISES[library]():
-            shell.display_formatter.format(value)
-    if "sympy" in libraries:
+        if library == "IPython":
+            notebook.get_ipython()
+        elif library == "stdlib" or importlib.util.find_spec(library):
+            for value in _EXERCISES.get(library, _stdlib)():
+                notebook.format(value)
+    if "sympy" in libraries and "sympy" in sys.modules:
         sys.modules["sympy.core.cache"].clear_cache()  # No session is to find a result ready-made.
 
 
@@ -63,8 +72,9 @@ def ensure_bytecode() -> None:
         and os.access(os.path.dirname(spec.origin), os.W_OK)
     ]
     if lacking:
-        boot = os.path.join(os.path.dirname(os.path.dirname(__file__)), "boot.py")
-        subprocess.run([sys.executable, "-P", boot, "python.warmup", *lacking], check=False)
+        import subprocess
+
+        subprocess.run(guest_command(sys.executable, "python.warmup", *lacking), check=False)
 
 
 def main(*libraries: str) -> None:

@@ -11,12 +11,16 @@ from jupyter_client.session import Session
 from ...guest.wire import MAX_TRACEBACK_CHARS
 from ...support.terminal import without_colours
 from ..base import Cell
-from ..outcome import Reply
+from ..outcome import Reply, parse_reply
 from ..process.capture import Capture
 from ..process.channel import BrokenChannel
 
 _MAX_MESSAGE_BYTES = 2**26
 _CHANNELS = {"shell": zmq.DEALER, "iopub": zmq.SUB, "control": zmq.DEALER}
+_MESSAGES_AT_ONCE = 200
+
+_context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+_context.set(zmq.MAX_SOCKETS, _context.get(zmq.SOCKET_LIMIT))
 
 
 class JupyterClient:
@@ -34,9 +38,8 @@ class JupyterClient:
         )
         ports: Any = info
         self._session = Session(key=key)
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._poller = zmq.Poller()
-        self._sockets = {name: self._context.socket(kind) for name, kind in _CHANNELS.items()}
+        self._sockets = {name: _context.socket(kind) for name, kind in _CHANNELS.items()}
         self._sockets["iopub"].subscribe(b"")
         for name, socket in self._sockets.items():
             socket.linger, socket.reconnect_ivl, socket.rcvhwm = 0, 10, 16
@@ -79,21 +82,25 @@ class JupyterClient:
     def interrupt(self) -> None:
         self._send("control", "interrupt_request")
 
-    def receive(self, seconds: float) -> Reply | None:
+    def receive(self) -> Reply | None:
         """The reply to the last request, once all of its output has come too."""
-        for socket, _ in self._poller.poll(round(seconds * 1000)):
-            try:
-                _, parts = self._session.feed_identities(socket.recv_multipart())
-                message = self._session.deserialize(parts)
-                if message["parent_header"].get("msg_id") == self._request_id:
-                    self._take(message["msg_type"], message["content"])
-            except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-                raise BrokenChannel from error
+        for _ in range(_MESSAGES_AT_ONCE):
+            if not (ready := self._poller.poll(0)):
+                break
+            for socket, _ in ready:
+                self._read(socket)
         if not self._is_idle or not self._reply:
             return None
-        return self._reply.model_copy(
-            update={"traceback": self._reply.traceback or self._traceback}
-        )
+        return self._reply._replace(traceback=self._reply.traceback or self._traceback)
+
+    def _read(self, socket: zmq.Socket[bytes]) -> None:
+        try:
+            _, parts = self._session.feed_identities(socket.recv_multipart())
+            message = self._session.deserialize(parts)
+            if message["parent_header"].get("msg_id") == self._request_id:
+                self._take(message["msg_type"], message["content"])
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise BrokenChannel from error
 
     def _take(self, kind: str, content: Any) -> None:
         if kind == "status":
@@ -106,7 +113,7 @@ class JupyterClient:
             text = "\n".join(content["traceback"]) or _error_line(content)
             self._traceback = _valid(without_colours(text)[-MAX_TRACEBACK_CHARS:]) + "\n"
         elif kind.endswith("_reply") and "dart_exec" in content:
-            self._reply = Reply.model_validate(content["dart_exec"])
+            self._reply = parse_reply(content["dart_exec"])
         elif kind.endswith("_reply") and content["status"] == "ok":
             self._reply = Reply(status="ok")
         elif kind.endswith("_reply"):
@@ -118,7 +125,8 @@ class JupyterClient:
         stream.add(text.encode(errors="backslashreplace"))
 
     def close(self) -> None:
-        self._context.destroy(linger=0)
+        for socket in self._sockets.values():
+            socket.close()
 
 
 def _error_line(content: Any) -> str:

@@ -3,23 +3,12 @@
 import os
 import shutil
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
 from ...errors import ConfigError, suggestion
+from ..base import Kernelspec
 from ..sandbox.environment import installation
-
-
-@dataclass(frozen=True)
-class Kernelspec:
-    """Says how to start an installed Jupyter kernel."""
-
-    argv: list[str]
-    env: dict[str, str]
-    paths: list[str]
-    """What it needs to read."""
-    interrupts_by_message: bool
 
 
 def find_kernelspec(name: str) -> Kernelspec:

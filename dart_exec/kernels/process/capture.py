@@ -1,6 +1,7 @@
 """Collects a cell's output within a bound, however much it prints."""
 
 import os
+from contextlib import suppress
 
 
 class Clipped:
@@ -52,16 +53,16 @@ class Capture:
     def drain(self) -> int:
         """Read what is there, without waiting. Returns how much that was."""
         total = 0
-        for fd, stream in self.pipes.items():
-            for _ in range(self._MOST_READS):
-                try:
-                    data = os.read(fd, self._READ)
-                except BlockingIOError:
-                    break
-                stream.add(data)
-                total += len(data)
-                if len(data) < self._READ:
-                    break
+        for fd, stream in list(self.pipes.items()):
+            with suppress(BlockingIOError):
+                for _ in range(self._MOST_READS):
+                    if not (data := os.read(fd, self._READ)):
+                        del self.pipes[fd]  # Its last writer is gone.
+                        os.close(fd)
+                    stream.add(data)
+                    total += len(data)
+                    if len(data) < self._READ:
+                        break
         return total
 
     def take(self) -> tuple[str, str]:

@@ -1,13 +1,11 @@
-"""The caller's end of a socket to a guest. Nothing that arrives on it is trusted."""
+"""The supervisor's end of a socket to a guest. Nothing that arrives on it is trusted."""
 
-import select
+import asyncio
+import json
 import socket
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 
 from ...guest import wire
-
-_SEND_SECONDS = 30
 
 
 class BrokenChannel(Exception):
@@ -15,52 +13,110 @@ class BrokenChannel(Exception):
 
 
 class Channel:
-    """Sends messages to a guest, and receives its own within a bound on their size."""
+    """Sends messages to a guest and receives its answers, one at a time. It never blocks.
+
+    Attributes:
+        far_end: The guest's end, to be closed here once it has been handed over.
+        on_break: Called once, when the other end goes or sends too much.
+    """
 
     def __init__(self, limit: int = 2**16) -> None:
-        self.socket, self.far_end = socket.socketpair()
-        self.socket.settimeout(_SEND_SECONDS)
-        self.far_end.setblocking(True)  # Whatever `socket.setdefaulttimeout` has been given.
+        self._loop = asyncio.get_running_loop()
+        self._socket, self.far_end = socket.socketpair()
+        self._socket.setblocking(False)
+        self._fd = self._socket.fileno()
         self._limit = limit
-        self._buffer = bytearray()
-        self._poller = select.poll()  # `select.select` fails on descriptors above 1023.
-        self._poller.register(self.socket, select.POLLIN)
+        self._received = bytearray()
+        self._unsent = memoryview(b"")
+        self._waiter: asyncio.Future[None] | None = None
+        self.is_broken = False
+        self.on_break: Callable[[], None] = lambda: None
+        self._loop.add_reader(self._fd, self.read)
 
     def send(self, message: wire.Message, fds: Sequence[int] = ()) -> None:
-        try:
-            wire.send(self.socket, message, fds)
-        except OSError as error:
-            raise BrokenChannel from error
-
-    def is_broken(self) -> bool:
-        """Between requests there is nothing to read, unless it is the end of the file."""
-        return bool(self._poller.poll(0))
-
-    def read(self, size: int, seconds: float) -> bytes | None:
-        """Up to `size` raw bytes, or None if none came in time."""
-        if not self._poller.poll(seconds * 1000):
-            return None
-        with suppress(OSError):
-            if data := self.socket.recv(size):
-                return data
-        raise BrokenChannel
-
-    def receive(self, seconds: float) -> bytes | None:
-        """The JSON of the next message, or None if it is not all here yet."""
-        self._buffer += self.read(2**16, seconds) or b""
-        if len(self._buffer) < wire.HEADER:
-            return None
-        size = int.from_bytes(self._buffer[: wire.HEADER])
-        if size > self._limit or len(self._buffer) > wire.HEADER + size:
+        if self.is_broken or self._unsent or self._received:  # It is out of step with us.
             raise BrokenChannel
-        if len(self._buffer) < wire.HEADER + size:
+        data = wire.pack(message)
+        try:
+            sent = socket.send_fds(self._socket, [data], fds) if fds else self._socket.send(data)
+        except (ConnectionError, BlockingIOError) as error:
+            raise BrokenChannel from error
+        if sent < len(data):
+            self._unsent = memoryview(data)[sent:]
+            self._loop.add_writer(self._fd, self._write)
+
+    def take(self) -> wire.Message | None:
+        """The next message, or None if it is not all here yet."""
+        size = wire.HEADER + int.from_bytes(self._received[: wire.HEADER])
+        if len(self._received) < wire.HEADER or len(self._received) < size <= self._limit:
+            if self.is_broken:
+                raise BrokenChannel
             return None
-        message, self._buffer = bytes(self._buffer[wire.HEADER :]), bytearray()
+        data, self._received = self._received, bytearray()
+        try:
+            message = json.loads(data[wire.HEADER :]) if len(data) == size else None
+        except (ValueError, RecursionError):
+            message = None
+        if not isinstance(message, dict):
+            self._break()
+            raise BrokenChannel
         return message
 
+    async def receive(self, seconds: float) -> wire.Message | None:
+        """The next message, or None if it does not come in time."""
+        deadline = self._loop.time() + seconds
+        while (message := self.take()) is None and (left := deadline - self._loop.time()) > 0:
+            await self.wait(left)
+        return message
+
+    async def wait(self, seconds: float) -> None:
+        """Until there is news on the channel, `wake` is called, or the time is up."""
+        self._waiter = self._loop.create_future()
+        timer = self._loop.call_later(seconds, self.wake)
+        try:
+            await self._waiter
+        finally:
+            timer.cancel()
+
+    def wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def read(self) -> None:
+        """Take in what has arrived. The event loop calls this too."""
+        try:
+            data = self._socket.recv(2**16)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        self._received += data
+        if not data or len(self._received) > self._limit:
+            self._break()
+        self.wake()
+
     def close(self) -> None:
-        with suppress(OSError):
-            # Closing is not enough if a forked child of the caller holds the socket too.
-            self.socket.shutdown(socket.SHUT_RDWR)
-        self.socket.close()
+        self.on_break = lambda: None
+        self._break()
+        self._socket.close()
         self.far_end.close()
+
+    def _write(self) -> None:
+        try:
+            self._unsent = self._unsent[self._socket.send(self._unsent) :]
+        except BlockingIOError:
+            return
+        except OSError:
+            self._break()
+            return
+        if not self._unsent:
+            self._loop.remove_writer(self._fd)
+
+    def _break(self) -> None:
+        if not self.is_broken:
+            self.is_broken = True
+            self._loop.remove_reader(self._fd)
+            if self._unsent:
+                self._loop.remove_writer(self._fd)
+            self.wake()
+            self.on_break()

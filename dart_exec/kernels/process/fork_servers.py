@@ -1,119 +1,154 @@
-"""The caller's side of the fork servers: starts them, asks them, replaces and ends them."""
+"""Starts the fork servers, asks them for kernels, and replaces those that die or stall."""
 
+import asyncio
 import itertools
-import json
 import logging
 import os
+import signal
 import subprocess
 import tempfile
-import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from ...errors import ExecutorError
+from ...guest.boot import guest_command
 from ...guest.wire import Message
 from ..base import START_SECONDS
-from ..sandbox.environment import guest_command
 from .channel import BrokenChannel, Channel
+from .procfs import Process
 
 _log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+Libraries = tuple[str, ...]
+
 WORKERS_PER_SERVER = 4
 """One process forks a few hundred times a second at most, however many cores there are."""
+_REQUESTS_AT_ONCE = 8
+_STALL_SECONDS = 20
+_ATTEMPTS = 3
 
 
 class ForkServer:
-    """Starts one fork server, and sends it requests for kernels."""
+    """Sends requests to one fork server. Each is answered on a channel of its own."""
 
-    def __init__(self, settings: Message, env: dict[str, str], lifeline: int) -> None:
-        self._lock = threading.RLock()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._channel = Channel()
-        self._channel.socket.settimeout(START_SECONDS)
-        self.has_forked = False
-        with self._channel.far_end as far_end:
-            fds = far_end.fileno(), lifeline
-            # Executed, not forked: the caller may hold CUDA, threads and secrets. It gets a
-            # Unix session of its own, so that Ctrl-C reaches the caller alone.
-            self._process = subprocess.Popen(
-                guest_command("fork_server", *map(str, fds)),
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                cwd="/",
-                env=env,
-                pass_fds=fds,
-                start_new_session=True,
-            )
-        with suppress(BrokenChannel):  # The first request finds out, and reports the log.
-            self._channel.send(settings)
+    def __init__(self, channel: Channel, pid: int) -> None:
+        self._channel, self._pid = channel, pid
+        self.places = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        channel.on_break = self._on_death
 
+    @property
     def is_alive(self) -> bool:
-        return self._process.poll() is None
+        return not self._channel.is_broken
 
-    def ask(self, request: Message, line: Channel, fds: Sequence[int] = ()) -> None:
-        """The answer comes on `line`."""
-        with line.far_end, self._lock:
+    async def ask(
+        self,
+        request: Message,
+        line: Channel,
+        fds: Sequence[int] = (),
+        seconds: float = _STALL_SECONDS,
+    ) -> Message:
+        """Raises `BrokenChannel` if the fork server has died, or had to be killed."""
+        with line.far_end:
             self._channel.send(request, [line.far_end.fileno(), *fds])
+        deadline = time.monotonic() + seconds
+        while (answer := await line.receive(0.25)) is None:
+            process = Process.find(self._pid)
+            is_late = time.monotonic() > deadline
+            if self.is_alive and (is_late or (process and process.is_stopped)):
+                _log.warning("A fork server stalled, and is replaced.")
+                self.kill()
+            if is_late:
+                raise BrokenChannel
+        return answer
 
-    def exit_code(self, pid: int) -> int | None:
+    async def exit_code(self, pid: int) -> int | None:
         line = Channel()
         try:
-            self.ask({"exit_code_of": pid}, line)
-            code: int | None = json.loads(line.receive(2) or "{}").get("exit_code")
+            code: int | None = (await self.ask({"exit_code_of": pid}, line))["exit_code"]
             return code
         except BrokenChannel:
             return None
         finally:
             line.close()
 
-    def abandon(self) -> str:
-        """Kill it without letting it end its sessions. Returns the end of its log."""
-        with self._lock:
-            self._process.kill()
-            self._process.wait()
-            self._channel.close()
-            if not self._log.closed:
-                self._log.seek(0)
-                self._log_tail = self._log.read().decode(errors="replace")[-2000:]
-                self._log.close()
-        return self._log_tail
+    def kill(self) -> None:
+        """Its kernels live on, as the supervisor's children."""
+        if self.is_alive:
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+        self._channel.close()
 
-    def close(self) -> None:
-        if self.has_forked:  # Otherwise it may still be importing, and has nothing to end.
-            self._channel.close()
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(10)
-        self.abandon()
+    def _on_death(self) -> None:
+        _log.warning("A fork server died, and is replaced.")
+        self._channel.close()
 
 
 class ForkServers:
-    """An executor's fork servers: for each set of warm libraries, enough to serve its workers."""
+    """For each set of warm libraries, enough fork servers for the workers.
 
-    def __init__(self, settings: Message, env: dict[str, str], workers: int) -> None:
-        self.settings, self._env = settings, env
-        self._turns = itertools.cycle(range(-(-workers // WORKERS_PER_SERVER)))
-        self._running: dict[tuple[tuple[str, ...], int], ForkServer] = {}
-        self._lock = threading.RLock()
-        self._lifeline: tuple[int, ...] = os.pipe()
+    Only the bare one is executed. Each other is a fork of the one that lacks its last library,
+    so that no library is imported twice.
+    """
 
-    def get(self, libraries: tuple[str, ...] = ()) -> ForkServer:
-        with self._lock:
-            if not self._lifeline:
-                raise ExecutorError("The executor is closed.")
-            key = libraries, next(self._turns)
-            server = self._running.get(key)
-            if server is None or not server.is_alive():
-                if server:
-                    _log.warning("A fork server died, and is replaced. %s", server.abandon())
-                settings = self.settings | {"libraries": libraries}
-                server = self._running[key] = ForkServer(settings, self._env, self._lifeline[0])
-            return server
+    def __init__(self, python: str, env: dict[str, str], settings: Message, workers: int) -> None:
+        self._python, self._env, self._settings = python, env, settings
+        self._replicas = itertools.cycle(range(-(-workers // WORKERS_PER_SERVER)))
+        self._starts: dict[tuple[Libraries, int], asyncio.Task[ForkServer]] = {}
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+
+    async def use(self, libraries: Libraries, work: Callable[[ForkServer], Awaitable[T]]) -> T:
+        """Do `work` with a fork server, and with a new one if that one fails it."""
+        for _ in range(_ATTEMPTS):
+            with suppress(BrokenChannel):
+                server = await self._get(libraries, next(self._replicas))
+                async with server.places:
+                    return await work(server)
+        size = os.fstat(self._output.fileno()).st_size
+        said = os.pread(self._output.fileno(), 2000, max(0, size - 2000)).decode(errors="replace")
+        raise ExecutorError(f"The fork server process died. It said:\n{said or '(nothing)'}")
 
     def close(self) -> None:
-        with self._lock:
-            while self._running:
-                self._running.popitem()[1].close()
-            for fd in self._lifeline:
-                os.close(fd)
-            self._lifeline = ()
+        for start in self._starts.values():
+            if not start.cancel() and not start.exception():
+                start.result().kill()
+
+    async def _get(self, libraries: Libraries, replica: int) -> ForkServer:
+        start = self._starts.get((libraries, replica))
+        if not start or (start.done() and (start.exception() or not start.result().is_alive)):
+            start = asyncio.create_task(self._start(libraries, replica))
+            self._starts[libraries, replica] = start
+        return await asyncio.shield(start)
+
+    async def _start(self, libraries: Libraries, replica: int) -> ForkServer:
+        channel = Channel()
+        try:
+            if libraries or replica:
+                known = libraries if replica else libraries[:-1]
+                parent = await self._get(known, 0)
+                request = {"libraries": libraries[len(known) :]}
+                hello = await parent.ask(request, channel, seconds=START_SECONDS)
+            else:
+                hello = await self._execute(channel)
+        except BaseException:
+            channel.close()
+            raise
+        return ForkServer(channel, hello["pid"])
+
+    async def _execute(self, channel: Channel) -> Message:
+        with channel.far_end as far_end:
+            process = subprocess.Popen(
+                guest_command(self._python, "fork_server", str(far_end.fileno())),
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                env=self._env,
+                pass_fds=[far_end.fileno()],
+            )
+        process.returncode = 0  # The supervisor reaps it with all the others.
+        channel.send(self._settings)
+        if not (hello := await channel.receive(START_SECONDS)):
+            raise ExecutorError(f"No fork server started within {START_SECONDS} s.")
+        return hello

@@ -1,151 +1,182 @@
 """One kernel process seen from outside: its start, its output, its limits and its end."""
 
-import json
+import asyncio
 import os
-import select
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple, Protocol
 
-from ...errors import ExecutorError
-from ...guest.wire import MAX_TRACEBACK_CHARS, Message
-from ..base import START_SECONDS, CancelToken, Context
+from ...guest.wire import MAX_TRACEBACK_CHARS
+from ..base import Limits
 from ..outcome import Cause, Reply, Stop
+from . import children
 from .capture import Capture
 from .channel import BrokenChannel, Channel
-from .fork_servers import ForkServer, ForkServers
-from .monitor import TICK, Monitor
+from .monitor import Monitor
 from .procfs import ProcessGroup
+from .scratch import Folder
 
 _NAP = 0.002
 _FLOOD = 2**14
+_DYING_SECONDS = 1
 
 
-def reply_limit(context: Context) -> int:
-    return 2**16 + 12 * MAX_TRACEBACK_CHARS + 2 * context.cfg.max_image_bytes
+class CancelToken:
+    """Tells a running cell's watcher that the caller no longer wants the result.
+
+    Attributes:
+        has_begun: Whether there is something to undo, so that the answer must wait.
+    """
+
+    def __init__(self) -> None:
+        self.is_cancelled = self.has_begun = False
+        self.wake: Callable[[], object] = lambda: None
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+        self.wake()
+
+
+class Born(NamedTuple):
+    """A new kernel: its group, the memory that does not count, and who will know its exit code."""
+
+    group: ProcessGroup
+    base_memory: int
+    exit_code: Callable[[int], Awaitable[int | None]] | None = None
+
+
+class Origin(Protocol):
+    """Forks a kernel that talks on `line`, and holds `fds`: its lifeline, stdout and stderr."""
+
+    async def __call__(self, line: Channel, fds: Sequence[int]) -> Born: ...
 
 
 class GuestProcess:
-    """Starts one kernel process, waits for its replies, and ends it."""
+    """Waits for one kernel's replies, holds it to its limits, and ends it.
+
+    Attributes:
+        is_polled: Whether its replies come by another way than the channel, and so wake nobody.
+    """
 
     def __init__(
-        self, server: ForkServer, context: Context, token: CancelToken, job: Message
+        self, born: Born, channel: Channel, capture: Capture, limits: Limits, folder: Folder
     ) -> None:
-        self._server, self._context = server, context
-        self.channel = Channel(reply_limit(context))
-        self.capture = Capture(context.cfg.max_output_bytes)
-        try:
-            self._request(job)
-            hello = self._greeting(token)
-        except BaseException:
-            self.channel.close()  # A kernel that has been forked meanwhile sees this and exits.
-            self.capture.close()
-            raise
-        server.has_forked = True
-        self.pid: int = hello["pid"]  # It can be trusted: no cell has run yet.
-        self.group = ProcessGroup(self.pid)
-        self.monitor = Monitor(context, self.group, hello["rss"])
+        self.group, self.channel, self.capture = born.group, channel, capture
+        self.monitor = Monitor(limits, folder, born.group, born.base_memory)
+        self._limits, self._ask_parent = limits, born.exit_code
+        self._is_frozen = self.is_polled = False
+        channel.on_break = self._on_break
 
     @classmethod
-    def start(
-        cls,
-        servers: ForkServers,
-        context: Context,
-        token: CancelToken,
-        libraries: tuple[str, ...] = (),
-        folders: Sequence[str] = (),
-    ) -> "GuestProcess":
-        job = {
-            "scratch": context.scratch,
-            "folders": folders,
-            "seed": context.seed,
-            "max_memory_mb": context.max_memory_mb,
-            "is_script": context.is_script,
-        }
-        for _ in range(2):  # The first fork server may have died just now.
-            server = servers.get(libraries)
-            try:
-                return cls(server, context, token, job)
-            except BrokenChannel:
-                log = server.abandon()
-        raise ExecutorError(f"The fork server process died. It said:\n{log or '(nothing)'}")
-
-    def _request(self, job: Message) -> None:
-        ends: list[int] = []
-        try:
-            for stream in (self.capture.stdout, self.capture.stderr):
-                ends.append(self.capture.open_pipe(stream))
-            self._server.ask(job, self.channel, ends)
-        finally:
-            for fd in ends:
-                os.close(fd)
-
-    def _greeting(self, token: CancelToken) -> Message:
-        deadline = time.monotonic() + START_SECONDS
-        while (message := self.channel.receive(TICK)) is None:
-            token.check()
-            if time.monotonic() > deadline:
-                self._server.abandon()
-                raise ExecutorError(f"No kernel started within {START_SECONDS} s.")
-        hello: Message = json.loads(message)
-        if "fault" in hello:
-            raise ExecutorError(f"A kernel could not start:\n{hello['fault']}")
-        return hello
+    async def start(cls, origin: Origin, limits: Limits, folder: Folder) -> "GuestProcess":
+        with ExitStack() as always, ExitStack() as on_failure:
+            channel = Channel(2**16 + 12 * MAX_TRACEBACK_CHARS + 2 * limits.max_image_bytes)
+            on_failure.callback(channel.close)  # A kernel that has been forked sees it, and exits.
+            capture = Capture(limits.max_output_bytes)
+            on_failure.callback(capture.close)
+            always.callback(os.close, lifeline := children.new_lifeline())
+            always.callback(os.close, stdout := capture.open_pipe(capture.stdout))
+            always.callback(os.close, stderr := capture.open_pipe(capture.stderr))
+            born = await origin(channel, [lifeline, stdout, stderr])
+            children.tie(lifeline, born.group)
+            on_failure.pop_all()
+        return cls(born, channel, capture, limits, folder)
 
     def freeze(self) -> None:
         """Between cells nothing of a session runs, so nothing can outgrow its limits unseen."""
         self.group.signal(signal.SIGSTOP)
+        self._is_frozen = True
 
     def thaw(self) -> None:
-        """For a new cell, which must not get what a cancelled or replayed one has printed."""
-        self.capture.take()
-        self.group.signal(signal.SIGCONT)
+        if self._is_frozen:
+            self.group.signal(signal.SIGCONT)
+            self._is_frozen = False
 
-    def await_reply(
-        self, receive: Callable[[float], Reply | None], source: int | None, token: CancelToken
+    async def await_reply(
+        self,
+        receive: Callable[[], Reply | None],
+        timeout: float,
+        token: CancelToken | None = None,
     ) -> Reply | Stop:
-        """Read output and hold the cell to its limits until it has ended, one way or another.
-
-        `receive` waits at most so long for the reply, and `source` is readable when it has news.
-        """
-        anything = select.poll()
-        for fd in (source, *self.capture.pipes) if source else ():
-            anything.register(fd, select.POLLIN)
-        nap = _NAP
+        """Read output and hold the cell to its limits until it has ended, one way or another."""
+        self.monitor.start(timeout)
+        if token:
+            token.wake = self.channel.wake
         try:
-            # Waking for every `print` would cost the caller more than the cell costs its kernel.
-            while (reply := receive(min(nap, self.monitor.until_check))) is None:
-                token.check()
-                if not self.monitor.until_check:
-                    if not self.group.is_running(self.pid):
-                        return receive(0) or self.crash()
-                    if stop := self.monitor.check():
-                        # We may have been slow to look, and the cell done in the meantime.
-                        if stop.cause is not Cause.TIME or (reply := receive(0)) is None:
-                            return stop
-                        break
-                nap = 0 if self.capture.drain() >= _FLOOD else _NAP
-                if source and nap:
-                    anything.poll(self.monitor.until_check * 1000)
+            reply = await self._watch(receive, token)
         except BrokenChannel:
-            token.check()  # It may be our own closing that has ended the kernel.
-            return self.crash()
+            return await self.crash()
+        if isinstance(reply, Stop):
+            return reply
         if reply.status == "memory":
-            return Stop(Cause.MEMORY, self._context.max_memory_mb)
-        return self.monitor.finish(reply.spawned) or reply
+            return Stop(Cause.MEMORY, self._limits.max_memory_mb)
+        return await self.monitor.finish(reply) or reply
 
-    def crash(self) -> Stop:
+    async def crash(self) -> Stop:
         # A kernel that only closed or garbled its channel is still there. One that is exiting
         # has its code already, and keeps it.
-        self.group.kill_one(self.pid)
-        return Stop(Cause.CRASH, exit_code=self._server.exit_code(self.pid))
-
-    def close(self) -> None:
         self.group.kill()
-        # The pipe hangs up when its last writer is gone, and has given its memory back.
-        gone = select.poll()
-        gone.register(next(iter(self.capture.pipes)), select.POLLHUP)
-        gone.poll(1000)
+        pid = self.group.leader
+        code = await self._ask_parent(pid) if self._ask_parent else None
+        deadline = time.monotonic() + _DYING_SECONDS
+        while code is None and time.monotonic() < deadline:
+            if (code := children.reaper.exit_code(pid)) is None:
+                await asyncio.sleep(0.001)
+        return Stop(Cause.CRASH, exit_code=code)
+
+    async def close(self) -> None:
+        """Kill the group. If it was running, wait until it can write nothing more."""
+        self.group.kill()
         self.channel.close()
         self.capture.close()
-        self.monitor.tidy()
+        deadline = time.monotonic() + _DYING_SECONDS
+        while not self._is_frozen and time.monotonic() < deadline:
+            if all(process.is_dead for process in self.group.members(max_age=0)):
+                break
+            await asyncio.sleep(0.001)
+
+    async def _watch(
+        self, receive: Callable[[], Reply | None], token: CancelToken | None
+    ) -> Reply | Stop:
+        # Waking for every `print` would cost more than most cells do. So the pipes are left alone
+        # at first, then read at intervals while the cell prints, and waited for once it is silent.
+        printed = 1
+        while True:
+            if printed >= _FLOOD:
+                await asyncio.sleep(0)
+            elif printed or self.is_polled or self.channel.is_broken:
+                await self.channel.wait(min(_NAP, self.monitor.until_check))
+            else:
+                await self._wait_for_anything()
+            if token and token.is_cancelled:
+                return Stop(Cause.CANCELLED)
+            if reply := receive():
+                return reply
+            printed = self.capture.drain()
+            if not self.monitor.until_check:
+                is_running = self.group.leader_is_running()
+                stop = await self.monitor.check() if is_running else None
+                if not is_running or (stop and stop.cause is Cause.TIME):
+                    # We may have been slow to look, and the cell done in the meantime.
+                    self.channel.read()
+                    return receive() or stop or await self.crash()
+                if stop:
+                    return stop
+                if reply := receive():  # It may have come while the folder was measured.
+                    return reply
+
+    async def _wait_for_anything(self) -> None:
+        loop, pipes = asyncio.get_running_loop(), list(self.capture.pipes)
+        for fd in pipes:
+            loop.add_reader(fd, self.channel.wake)
+        try:
+            await self.channel.wait(self.monitor.until_check)
+        finally:
+            for fd in pipes:
+                loop.remove_reader(fd)
+
+    def _on_break(self) -> None:
+        if self._is_frozen:  # It was killed while idle. Later its number might be a stranger's.
+            self.group.kill()

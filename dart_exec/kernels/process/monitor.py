@@ -1,13 +1,13 @@
 """Holds a running cell to its limits: those of time, and those that span several processes."""
 
 import time
-from collections.abc import Callable
+from typing import NamedTuple
 
 from ...guest.linux.confine import MIB
-from ..base import Context
-from ..outcome import Cause, Stop
-from . import scratch
+from ..base import Limits
+from ..outcome import Cause, Reply, Stop
 from .procfs import Process, ProcessGroup
+from .scratch import Folder
 
 TICK = 0.05
 CEILING = 10
@@ -46,19 +46,44 @@ class Clock:
         return max(wall - self._waited, self._ran)
 
 
-class Monitor:
-    """Measures a session's processes and folder, and says when a limit is passed."""
+class Usage(NamedTuple):
+    """What a session holds. `memory` and `scratch` are in bytes."""
 
-    def __init__(self, context: Context, group: ProcessGroup, base_memory: int) -> None:
-        self._context, self._cfg, self._family = context, context.cfg, group
+    processes: int = 0
+    threads: int = 0
+    memory: int = 0
+    scratch: float = 0
+
+
+def excess(usage: Usage, limits: Limits) -> Stop | None:
+    for cause, used, limit in (
+        (Cause.PROCESSES, usage.processes, limits.max_processes),
+        (Cause.THREADS, usage.threads, limits.max_threads),
+        (Cause.MEMORY, usage.memory / MIB, limits.max_memory_mb),
+        (Cause.SCRATCH, usage.scratch / MIB, limits.max_scratch_mb),
+    ):
+        if limit and used > limit:
+            return Stop(cause, limit)
+    return None
+
+
+class Monitor:
+    """Measures a session's processes and folder, and says when a limit is passed.
+
+    Attributes:
+        base_memory: What the kernel held before any cell, which does not count.
+    """
+
+    def __init__(
+        self, limits: Limits, folder: Folder, group: ProcessGroup, base_memory: int
+    ) -> None:
+        self._limits, self._folder, self._group = limits, folder, group
         self.base_memory = base_memory
         self.clock = Clock()
         self._due = TICK
-        self._overfilled = False
 
-    def start(self, timeout: float, copy: Callable[[], int | None] = lambda: None) -> None:
-        """`copy` gives the pid of the rollback copy, which is ours and does not count."""
-        self._timeout, self._copy = timeout, copy
+    def start(self, timeout: float) -> None:
+        self._timeout = timeout
         self._due = min(self._due, timeout)
         self.clock.start()
 
@@ -67,56 +92,49 @@ class Monitor:
         """Seconds until `check` is due."""
         return max(0, self._due - self.clock.wall)
 
-    def check(self) -> Stop | None:
-        processes = self._processes(max_age=TICK / 2)
-        if stop := self._excess(processes):
-            return stop
+    async def check(self) -> Stop | None:
+        processes = self._processes(max_age=TICK)
         wall = self.clock.wall
         left = min(self._timeout - self.clock.charged(processes), CEILING * self._timeout - wall)
-        if left <= 0:
+        stop = await self._excess(processes)
+        if stop or left <= 0:
             self._due = TICK
-            return Stop(Cause.TIME, self._timeout)
-        self._due = self.clock.wall + min(TICK, left + 0.001)
+            return stop or Stop(Cause.TIME, self._timeout)
+        self._due = wall + min(TICK, left + 0.001)
         return None
 
-    def finish(self, spawned: bool) -> Stop | None:
+    async def finish(self, reply: Reply) -> Stop | None:
         """Check a cell that has ended. Time carries over, so quick cells are checked too."""
         self._due -= self.clock.wall
-        if self._due > 0 and not spawned:
-            return self._scratch_excess([])
-        self._due = TICK
-        return self._excess(self._processes(max_age=0 if spawned else TICK))
-
-    def tidy(self) -> None:
-        """Call when a stopped cell's processes are gone."""
-        if self._overfilled and self._cfg.max_scratch_mb:
-            scratch.trim(self._context.scratch, self._cfg.max_scratch_mb * MIB)
-        self._overfilled = False
+        if self._due <= 0 or reply.spawned:
+            self._due = TICK
+            return await self._excess(self._processes(max_age=0 if reply.spawned else TICK))
+        is_repeatable = reply.replay_seconds is not None  # And so it wrote no file.
+        return None if is_repeatable else await self._excess([])
 
     def _processes(self, max_age: float) -> list[Process]:
-        members, copy = self._family.members(max_age), self._copy()
+        members = self._group.members(max_age)
         pids = {process.pid for process in members}
-        # A zombie that the group fails to reap counts. One that waits for the fork server does not.
-        return [p for p in members if p.pid != copy and (not p.is_dead or p.parent in pids)]
+        # A zombie that the group fails to reap counts. One that waits for us does not.
+        return [p for p in members if not p.is_dead or p.parent in pids]
 
-    def _excess(self, processes: list[Process]) -> Stop | None:
-        cfg, memory_mb = self._cfg, self._context.max_memory_mb
-        if cfg.max_processes and len(processes) > cfg.max_processes:
-            return Stop(Cause.PROCESSES, cfg.max_processes)
-        if cfg.max_threads and sum(process.threads for process in processes) > cfg.max_threads:
-            return Stop(Cause.THREADS, cfg.max_threads)
-        if memory_mb:
-            limit = self.base_memory + memory_mb * MIB
-            # The resident size is cheap to read and never too small. The exact size is slow.
-            if sum(p.rss for p in processes) > limit and sum(p.memory() for p in processes) > limit:
-                return Stop(Cause.MEMORY, memory_mb)
-        return self._scratch_excess(processes)
+    async def _excess(self, processes: list[Process]) -> Stop | None:
+        scratch = 0.0
+        if self._limits.max_scratch_mb:
+            nameless = dict(file for process in processes for file in process.nameless_files())
+            scratch = await self._folder.size() + sum(nameless.values())
+        threads = sum(process.threads for process in processes)
+        usage = Usage(len(processes), threads, self._memory(processes), scratch)
+        return excess(usage, self._limits)
 
-    def _scratch_excess(self, processes: list[Process]) -> Stop | None:
-        if not (limit_mb := self._cfg.max_scratch_mb):
-            return None
-        nameless = dict(file for process in processes for file in process.nameless_files())
-        if scratch.size_of(self._context.scratch)[0] + sum(nameless.values()) <= limit_mb * MIB:
-            return None
-        self._overfilled = True
-        return Stop(Cause.SCRATCH, limit_mb)
+    def _memory(self, processes: list[Process]) -> int:
+        # The resident size is cheap to read and never too small. The exact size is slow.
+        total = sum(process.rss for process in processes)
+        limit = (self._limits.max_memory_mb or 0) * MIB
+        if len(processes) > 1 and limit and total - self.base_memory > limit:
+            # A share of a page shrinks with each snapshot and branch that maps it. So the
+            # largest process counts in full, and the others for what is theirs alone.
+            *others, largest = sorted(processes, key=lambda process: process.rss)
+            own, shares = zip(*(process.memory() for process in others), strict=True)
+            total = max(largest.rss + sum(own), largest.memory()[1] + sum(shares))
+        return total - self.base_memory

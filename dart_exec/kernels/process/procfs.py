@@ -12,7 +12,6 @@ from ...guest.cleanup import signal_group
 
 HAS_PROC = os.path.exists("/proc/self/stat")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
-_TICKS = os.sysconf("SC_CLK_TCK")
 
 
 def _read(path: str) -> bytes:
@@ -39,30 +38,39 @@ class Process(NamedTuple):
 
     pid: int
     is_dead: bool
+    is_stopped: bool
     parent: int
-    session: int
+    group: int
     threads: int
-    born: float
     rss: int
 
     @classmethod
     def find(cls, pid: int) -> "Process | None":
         if not (row := _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()):
             return None
-        parent, session, threads, born, rss = (int(row[i]) for i in (1, 3, 17, 19, 21))
+        parent, group, threads, rss = int(row[1]), int(row[2]), int(row[17]), int(row[21])
         is_dead = row[0] in b"ZX" and threads <= 1
-        return cls(pid, is_dead, parent, session, threads, born / _TICKS, rss * _PAGE)
+        return cls(pid, is_dead, row[0] == b"T", parent, group, threads, rss * _PAGE)
 
     def data_size(self) -> int:
         """The bytes that count against RLIMIT_DATA."""
         row = _read(f"/proc/{self.pid}/statm").split()
         return int(row[5]) * _PAGE if row else 0
 
-    def memory(self) -> int:
-        """Resident and swapped bytes, each shared page divided among those who share it."""
+    def memory(self) -> tuple[int, int]:
+        """The bytes that it alone holds; and with those, its share of the pages that others map."""
         rows = map(bytes.split, _read(f"/proc/{self.pid}/smaps_rollup").splitlines())
-        sizes = [int(row[1]) * 1024 for row in rows if row[0] in (b"Pss:", b"SwapPss:")]
-        return sum(sizes) if sizes else self.rss
+        sizes = {row[0]: int(row[1]) * 1024 for row in rows if row[-1] == b"kB"}
+        if not sizes:
+            return self.rss, self.rss
+        return sizes[b"Private_Dirty:"], sizes[b"Pss:"] + sizes.get(b"SwapPss:", 0)
+
+    def descriptors(self) -> list[int]:
+        return [int(fd) for fd in _list(f"/proc/{self.pid}/fd")]
+
+    def thread_names(self) -> list[bytes]:
+        tasks = f"/proc/{self.pid}/task"
+        return [_read(f"{tasks}/{thread}/comm").strip() for thread in _list(tasks)]
 
     def schedules(self) -> Iterator[tuple[int, float, float]]:
         """For each thread: its id, and the seconds it has run and has waited for a CPU."""
@@ -73,77 +81,79 @@ class Process(NamedTuple):
 
     def nameless_files(self) -> Iterator[tuple[int, int]]:
         """The inode and size of each deleted file that it holds open."""
-        for fd in _list(f"/proc/{self.pid}/fd"):
+        for fd in self.descriptors():
             with suppress(OSError):
                 file = os.stat(f"/proc/{self.pid}/fd/{fd}")
                 if S_ISREG(file.st_mode) and not file.st_nlink:
                     yield file.st_ino, file.st_blocks * 512
 
 
-_census: tuple[float, dict[int, list[int]]] = (float("-inf"), {})
+class _Census:
+    """One pass over the machine's processes, which serves every cell that is running."""
+
+    def __init__(self) -> None:
+        self._taken = float("-inf")
+        self._newest_pid = b""
+        self._groups: dict[int, list[int]] = {}
+
+    def pids_in(self, group: int, max_age: float) -> list[int]:
+        now = time.monotonic()
+        if now - self._taken >= max_age:
+            self._taken = now
+            newest = _read("/proc/loadavg").rpartition(b" ")[2].strip()
+            # While no process is born, none can join a group. gVisor always says 0.
+            if newest != self._newest_pid or newest in (b"", b"0"):
+                self._newest_pid, self._groups = newest, {}
+                for pid in map(int, filter(str.isdigit, _list("/proc"))):
+                    try:  # noqa: SIM105 (a loop over thousands)
+                        self._groups.setdefault(os.getpgid(pid), []).append(pid)
+                    except OSError:
+                        pass
+        return self._groups.get(group, [])
 
 
-def _pids_by_session(max_age: float) -> dict[int, list[int]]:
-    """One pass over the machine's processes serves every cell that is running."""
-    global _census
-    now = time.monotonic()
-    taken, sessions = _census
-    if now - taken >= max_age:
-        sessions = {}
-        for pid in map(int, filter(str.isdigit, _list("/proc"))):
-            try:  # noqa: SIM105 (a loop over thousands)
-                sessions.setdefault(os.getsid(pid), []).append(pid)
-            except OSError:
-                pass
-        _census = now, sessions
-    return sessions
+_census = _Census()
 
 
 class ProcessGroup:
-    """A kernel and all that it starts: one Unix session and group, which seccomp keeps whole."""
+    """A kernel or a snapshot, and all that it starts. seccomp keeps the group whole."""
 
     def __init__(self, leader: int) -> None:
-        self._leader = leader
-        self._born = time.clock_gettime(time.CLOCK_BOOTTIME) if HAS_PROC else 0.0
+        self.leader = leader
+        self._is_killed = False
 
     def signal(self, number: int) -> None:
-        signal_group(self._leader, number)
+        if not self._is_killed:  # Its number may be a stranger's by now.
+            signal_group(self.leader, number)
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+        self._is_killed = True
 
     def includes(self, pid: int) -> bool:
         try:
-            return pid > 0 and os.getsid(pid) == self._leader
+            return pid > 0 and os.getpgid(pid) == self.leader
         except (OSError, OverflowError):
             return False
 
-    def is_running(self, pid: int) -> bool:
+    def leader_is_running(self) -> bool:
+        if self._is_killed:
+            return False
         if not HAS_PROC:
-            return self.includes(pid)
-        process = Process.find(pid)
-        return process is not None and process.session == self._leader and not process.is_dead
+            return self.includes(self.leader)
+        process = Process.find(self.leader)
+        return process is not None and process.group == self.leader and not process.is_dead
 
     def members(self, max_age: float = 0) -> list[Process]:
-        found = map(Process.find, _pids_by_session(max_age).get(self._leader, []))
-        return [process for process in found if process and process.session == self._leader]
+        found = map(Process.find, {self.leader, *_census.pids_in(self.leader, max_age)})
+        return [process for process in found if process and process.group == self.leader]
 
-    def kill_one(self, pid: int) -> None:
-        if self.includes(pid):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-
-    def kill_all_but(self, survivor: int) -> None:
-        self.signal(signal.SIGSTOP)  # So that none forks while the others are being killed.
-        deadline = time.monotonic() + 2
-        while time.monotonic() < deadline:
-            doomed = [p.pid for p in self.members() if p.pid != survivor and not p.is_dead]
-            if not doomed:
-                break
-            for pid in doomed:
-                self.kill_one(pid)
-            time.sleep(0.001)
-        self.signal(signal.SIGCONT)
-
-    def kill(self) -> None:
-        # If the whole group died while it was idle, its number may be a stranger's by now.
-        holder = Process.find(self._leader)
-        if holder is None or holder.born <= self._born + 1:
-            self.signal(signal.SIGKILL)
+    def split_off(self, pid: object) -> "ProcessGroup | None":
+        """Give a member a group of its own. None unless it is one, and we have adopted it."""
+        if type(pid) is not int or pid == self.leader or not self.includes(pid):
+            return None
+        try:
+            os.setpgid(pid, pid)
+        except OSError:
+            return None
+        return ProcessGroup(pid)

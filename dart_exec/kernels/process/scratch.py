@@ -1,55 +1,137 @@
-"""Measures a scratch folder, and cuts it back when a cell has overfilled it."""
+"""A session's folder: making, measuring, copying, trimming and removing it."""
 
+import asyncio
 import errno
 import math
 import os
+import subprocess
+import time
+from contextlib import suppress
+from stat import S_ISDIR
+from typing import ClassVar
 
+from ...errors import ExecutorError
 from ...guest.cleanup import remove
 
 MAX_FILES = 10_000
 """Also bounds the time that one measurement takes."""
+_FEW_FILES = 100
+_REST = 5
 
 
-def size_of(path: str) -> tuple[float, int]:
-    """The bytes and the entries under a folder. One that cannot be measured is too large."""
+class Folder:
+    """A session's scratch folder. Work on a large one is done off the event loop.
+
+    A cell may also write in `branches`, where a branch's folder must lie: Landlock cannot grant
+    a running process anything new. What lies there and is no session's counts against them all.
+    """
+
+    _in_use: ClassVar[dict[str, set[str]]] = {}
+    """The open sessions' folders, by their `branches`."""
+
+    def __init__(self, path: str, branches: str) -> None:
+        self.path, self.branches = path, branches
+        self._relatives = self._in_use.setdefault(branches, set())
+        self._relatives.add(path)
+        self._size: float = 0
+        self._rests_until = 0.0
+
+    def make(self) -> None:
+        for path in (self.branches, self.path):
+            try:
+                os.mkdir(path, 0o700)
+            except FileExistsError:
+                if not _is_folder(path):  # A branch can put a link in the place of its folder.
+                    os.unlink(path)
+                    os.mkdir(path, 0o700)
+
+    async def size(self) -> float:
+        """The bytes in it. A folder of many files is measured only a fifth of the time."""
+        if (start := time.monotonic()) >= self._rests_until:
+            self._size, count = _size_of(self._entries(), _FEW_FILES)
+            if count > _FEW_FILES:
+                self._size, _ = await asyncio.to_thread(_size_of, self._entries(), MAX_FILES)
+                self._rests_until = start + _REST * (time.monotonic() - start)
+        return self._size
+
+    async def trim(self, limit: int) -> None:
+        """Keep the oldest entries that fit. Or every later cell would be over the limit too."""
+        self.make()
+        await asyncio.to_thread(_trim, self._entries(), limit)
+        self._rests_until = 0
+
+    async def copy_from(self, other: "Folder") -> None:
+        self.make()
+        other.make()
+        if os.listdir(other.path):
+            command = ["cp", "-a", os.path.join(other.path, "."), self.path]
+            done = await asyncio.to_thread(subprocess.run, command, capture_output=True)
+            if done.stderr:  # Its exit code may be lost: the supervisor reaps every child.
+                said = done.stderr.decode(errors="replace")[-500:]
+                raise ExecutorError(f"The session's folder could not be copied: {said}")
+
+    async def empty(self) -> None:
+        self.make()
+        for name in os.listdir(self.path):
+            await _remove(os.path.join(self.path, name))
+
+    async def remove(self) -> None:
+        await _remove(self.path)
+        self._relatives.discard(self.path)
+        if not self._relatives and self._in_use.pop(self.branches, None) is not None:
+            await _remove(self.branches)
+
+    def _entries(self) -> list[str]:
+        paths: list[str] = []
+        for folder in (self.path, self.branches):
+            if _is_folder(folder):
+                with suppress(FileNotFoundError):
+                    paths += [os.path.join(folder, name) for name in os.listdir(folder)]
+        return [path for path in paths if path not in self._relatives]
+
+
+def _is_folder(path: str) -> bool:
+    try:
+        return S_ISDIR(os.lstat(path).st_mode)
+    except FileNotFoundError:
+        return False
+
+
+async def _remove(path: str) -> None:
+    try:
+        os.rmdir(path)  # Most cells write nothing.
+    except FileNotFoundError:
+        pass
+    except OSError:
+        await asyncio.to_thread(remove, path)
+
+
+def _size_of(paths: list[str], most: int) -> tuple[float, int]:
+    """The bytes and the entries at and under `paths`. What cannot be measured is too large."""
     size = count = 0
-    folders = [path]
-    while folders:
+    paths = paths.copy()
+    while paths:
+        if (count := count + 1) + len(paths) - 1 > most:
+            return math.inf, most + 1
         try:
-            with os.scandir(folders.pop()) as entries:
-                for entry in entries:
-                    size += _blocks(entry)
-                    if (count := count + 1) > MAX_FILES:
-                        return math.inf, count
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
+            entry = os.lstat(path := paths.pop())
+            size += entry.st_blocks * 512
+            if S_ISDIR(entry.st_mode):
+                paths += [os.path.join(path, name) for name in os.listdir(path)]
         except (FileNotFoundError, NotADirectoryError):
             pass  # The cell is at work in there.
-        except PermissionError:
-            return math.inf, count
         except OSError as error:
-            if error.errno != errno.ENAMETOOLONG:
+            if error.errno not in (errno.EACCES, errno.ENAMETOOLONG):
                 raise
             return math.inf, count
     return size, count
 
 
-def _blocks(entry: os.DirEntry[str]) -> int:
-    try:
-        return entry.stat(follow_symlinks=False).st_blocks * 512
-    except FileNotFoundError:
-        return 0
-
-
-def trim(path: str, limit: int) -> None:
-    """Keep the oldest entries that fit. Otherwise every later cell would be over the limit too."""
-    with os.scandir(path) as listing:
-        entries = sorted(listing, key=lambda entry: entry.stat(follow_symlinks=False).st_mtime)
+def _trim(paths: list[str], limit: int) -> None:
     total, files = 0.0, 0
-    for entry in entries:
-        size, count = size_of(entry.path) if entry.is_dir(follow_symlinks=False) else (0, 0)
-        size, count = size + _blocks(entry), count + 1
+    for path in sorted(paths, key=lambda path: os.lstat(path).st_mtime):
+        size, count = _size_of([path], MAX_FILES)
         if total + size > limit or files + count > MAX_FILES:
-            remove(entry.path)
+            remove(path)
         else:
             total, files = total + size, files + count

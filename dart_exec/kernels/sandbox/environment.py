@@ -2,14 +2,13 @@
 
 import glob
 import os
-import site
 import sys
-import sysconfig
+from collections.abc import Iterable
 from pathlib import Path
 
 from ...config import CodeExecCfg
-
-GUEST = Path(__file__).parents[2] / "guest"
+from ...guest.boot import GUEST
+from ..interpreter import Interpreter
 
 _SYSTEM = [
     *(f"{root}/{name}" for root in ("", "/usr", "/usr/local") for name in ("bin", "lib", "lib64")),
@@ -27,10 +26,6 @@ _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
 
 
-def guest_command(module: str, *arguments: str) -> list[str]:
-    return [sys.executable, "-P", str(GUEST / "boot.py"), module, *arguments]
-
-
 def _holds_callers_files(folder: str) -> bool:
     """The working folder, the script's and the home folder hold answer keys and secrets."""
     private = [os.path.expanduser("~"), os.path.dirname(os.path.abspath(sys.argv[0] or "_"))]
@@ -39,16 +34,15 @@ def _holds_callers_files(folder: str) -> bool:
     return any(Path(os.path.realpath(path)).is_relative_to(real) for path in private)
 
 
-def library_folders() -> list[str]:
+def library_folders(python: Interpreter) -> list[str]:
     """The entries of `sys.path` that hold installed packages. A project's source is not one."""
-    stdlib = {sysconfig.get_path("stdlib"), os.path.dirname(os.__file__)}
     return [
         folder
-        for folder in dict.fromkeys(sys.path)
+        for folder in dict.fromkeys(python.path)
         if isinstance(folder, str)
         and os.path.isabs(folder)
         and (
-            folder in stdlib
+            folder == python.stdlib
             or os.path.basename(folder) in ("site-packages", "dist-packages", "lib-dynload")
             or (glob.glob("*.dist-info", root_dir=folder) and not _holds_callers_files(folder))
         )
@@ -60,27 +54,29 @@ def _loader_folders(variable: str) -> list[str]:
     return [path for path in folders if os.path.isabs(path) and not _holds_callers_files(path)]
 
 
-def variables(cfg: CodeExecCfg) -> dict[str, str]:
+def variables(python: Interpreter, pass_env: Iterable[str] = ()) -> dict[str, str]:
     env = {
-        "PATH": os.pathsep.join([os.path.dirname(sys.executable), "/usr/local/bin", os.defpath]),
+        "PATH": os.pathsep.join([os.path.dirname(python.executable), "/usr/local/bin", os.defpath]),
         "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
-        "PYTHONPATH": os.pathsep.join(library_folders()),
+        "PYTHONPATH": os.pathsep.join(library_folders(python)),
         "PYTHONUTF8": "1",
         "PYTHONHASHSEED": "0",
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
         "VECLIB_MAXIMUM_THREADS": "1",
         **{f"{name}_NUM_THREADS": "1" for name in _THREAD_VARIABLES},
     }
-    if site.ENABLE_USER_SITE:
-        env["PYTHONUSERBASE"] = site.getuserbase()
+    if python.user_base:
+        env["PYTHONUSERBASE"] = python.user_base
     else:
         env["PYTHONNOUSERSITE"] = "1"
     for name in _LOADER_VARIABLES:
         if folders := _loader_folders(name):
             env[name] = os.pathsep.join(folders)
     # Where these are set, Python or its BLAS does not work without them.
-    needed = ("PYTHONHOME", "PYTHONPYCACHEPREFIX", "OPENBLAS_CORETYPE")
-    return env | {name: os.environ[name] for name in (*needed, *cfg.pass_env) if name in os.environ}
+    needed = ["PYTHONPYCACHEPREFIX", "OPENBLAS_CORETYPE"]
+    if python.executable == sys.executable:
+        needed.append("PYTHONHOME")
+    return env | {name: os.environ[name] for name in (*needed, *pass_env) if name in os.environ}
 
 
 def installation(prefix: str | Path) -> list[str]:
@@ -88,19 +84,18 @@ def installation(prefix: str | Path) -> list[str]:
     return [os.path.join(prefix, name) for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
 
 
-def readable_paths(cfg: CodeExecCfg, more: list[str]) -> list[str]:
+def readable_paths(cfg: CodeExecCfg, python: Interpreter, more: list[str]) -> list[str]:
     """What a cell may read by default, and `more`, without any path that another one covers."""
     paths = [
         *_SYSTEM,
         *(_NETWORK if cfg.allow_network else []),
-        *installation(sys.prefix),
-        *installation(sys.base_prefix),
-        *library_folders(),
+        *(path for prefix in python.prefixes for path in installation(prefix)),
+        *library_folders(python),
         *_loader_folders("LD_LIBRARY_PATH"),
         *more,
         *cfg.read_paths,
-        sys.executable,
-        str(GUEST),
+        python.executable,
+        GUEST,
     ]
     real = {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}
     return sorted(str(path) for path in real if real.isdisjoint(path.parents))

@@ -8,10 +8,10 @@ from typing import Self
 
 from ...config import CodeExecCfg
 from ...errors import ConfigError, ExecutorError, SandboxWarning
-from ...guest.linux import landlock
-from ...guest.wire import Message
+from ..base import SandboxPolicy
+from ..interpreter import Interpreter
 from ..process.procfs import HAS_PROC
-from . import environment, seccomp
+from . import environment, landlock, seccomp
 
 ABI_VARIABLE = "DART_EXEC_LANDLOCK_ABI"
 
@@ -51,8 +51,8 @@ class Support:
         return [name for name, present in needs.items() if not present]
 
 
-def plan(cfg: CodeExecCfg, *, listens: bool, more_paths: list[str]) -> Message | None:
-    """What the fork server is to enforce, or None with the sandbox off."""
+def decide(cfg: CodeExecCfg, python: Interpreter, more_paths: list[str]) -> SandboxPolicy | None:
+    """What is to be enforced, or None with the sandbox off."""
     for path in (*cfg.read_paths, *cfg.write_paths):
         if not os.path.exists(path):
             raise ConfigError(f"{path!r}, in read_paths or write_paths, does not exist.")
@@ -66,15 +66,10 @@ def plan(cfg: CodeExecCfg, *, listens: bool, more_paths: list[str]) -> Message |
             _warned.add(missing)
             message = f"dart_exec runs cells here without protecting: {missing}."
             warnings.warn(message, SandboxWarning, stacklevel=2)
-    abi = support.landlock_abi
-    program = b""
-    if support.has_seccomp:
-        program = seccomp.program(abi, network=cfg.allow_network, listens=listens)
-    return {
-        "filter": program.hex(),
-        "landlock": {
-            "abi": abi,
-            "read": environment.readable_paths(cfg, more_paths),
-            "write": [os.devnull, *cfg.write_paths],
-        },
-    }
+    return SandboxPolicy(
+        support.landlock_abi,
+        support.has_seccomp,
+        cfg.allow_network,
+        read=tuple(environment.readable_paths(cfg, python, more_paths)),
+        write=(os.devnull, *cfg.write_paths),
+    )

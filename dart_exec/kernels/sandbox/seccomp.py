@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from ...guest.linux import landlock, libc
+from ...guest.linux import libc
+from . import landlock
 
 _REFUSED = """
     ptrace process_vm_readv process_vm_writev process_madvise process_mrelease pidfd_getfd kcmp
@@ -20,10 +21,10 @@ _REFUSED = """
     ioprio_set
 """.split()  # noqa: SIM905
 # seccomp cannot see paths, and refusing these would break `shutil.copy` in the scratch folder.
-# The last two would let a child leave the group by which we count and kill it.
+# `setsid` would let a child leave the group by which we count and kill it.
 _IGNORED = """
     chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat utimensat
-    setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr setsid setpgid
+    setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr setsid
 """.split()  # noqa: SIM905
 # They take their arguments in a struct, which we cannot see. libc falls back to the older calls.
 _ABSENT = ["clone3", "openat2"]
@@ -71,9 +72,20 @@ def _equal(index: int, value: int, mask: int = _INT) -> Any:
     return _library().Arg(index, _library().MASKED_EQ, mask, value & mask)
 
 
-def program(abi: int, *, network: bool, listens: bool) -> bytes:
-    """The filter for a kernel. One that `listens` may make Unix sockets, as Jupyter's must."""
-    return _compile([*_always(), *_sockets(network, listens), *_for_old_landlock(abi)])
+def for_fork_server(abi: int, *, network: bool, listens: bool) -> bytes:
+    """What all kernels inherit. One that `listens` may make Unix sockets, as Jupyter's must."""
+    return _compile([*_always(), *_sockets(network, listens), *_truncation(abi)])
+
+
+def for_kernel(abi: int, spared: list[int]) -> bytes:
+    """What a kernel adds once it has its process group. `spared` are targets of `kill`."""
+    rules: list[Rule] = [(0, "setpgid", [])]
+    if abi < landlock.SCOPE_ABI:
+        # Pools need `kill`, so it stays. But spare these processes and groups, and "everyone".
+        for target in {-1, *spared} - {0}:
+            names = _SIGNALS if target > 0 else ["kill"]
+            rules += [(errno.EPERM, name, [_equal(0, target)]) for name in names]
+    return _compile(rules)
 
 
 def no_unix_sockets() -> bytes:
@@ -111,7 +123,7 @@ def _sockets(network: bool, listens: bool) -> Iterator[Rule]:
         yield errno.EPERM, "connect", []
 
 
-def _for_old_landlock(abi: int) -> Iterator[Rule]:
+def _truncation(abi: int) -> Iterator[Rule]:
     if 0 < abi < landlock.TRUNCATE_ABI:
         yield errno.EPERM, "truncate", []
         # O_TRUNC empties a file even if it is not opened for writing.
@@ -119,10 +131,6 @@ def _for_old_landlock(abi: int) -> Iterator[Rule]:
             for mode in (os.O_RDONLY, os.O_ACCMODE):
                 mask = os.O_TRUNC | os.O_ACCMODE
                 yield errno.EPERM, name, [_equal(flags, os.O_TRUNC | mode, mask)]
-    if abi < landlock.SCOPE_ABI:
-        # Pools need `kill`, so it stays. But spare the caller, its group, and "everyone".
-        yield from ((errno.EPERM, name, [_equal(0, os.getpid())]) for name in _SIGNALS)
-        yield from ((errno.EPERM, "kill", [_equal(0, pid)]) for pid in {-1, -os.getpgrp()} - {0})
 
 
 def _compile(rules: list[Rule]) -> bytes:

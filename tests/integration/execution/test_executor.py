@@ -3,7 +3,6 @@ import copy
 import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -140,12 +139,12 @@ def test_exec_cells():
 
 
 def test_exec_cells_reuses_a_bounded_number_of_executors():
-    def template(timeout):
+    def fork_server(timeout):
         return int(exec_cells(["import os; os.getppid()"], CodeExecCfg(timeout=timeout))[0])
 
-    first = template(11)
-    assert template(11) == first
-    assert first not in [template(timeout) for timeout in range(12, 16)]
+    first = fork_server(11)
+    assert fork_server(11) == first
+    assert first not in [fork_server(timeout) for timeout in range(12, 16)]
     assert is_gone(first)
 
 
@@ -163,8 +162,8 @@ os.wait()
 assert exec_cells(parent) == before
 print(before[0])
 """
-    template = int(python(code, env={"TMPDIR": str(tmp_path)}))
-    assert not psutil.pid_exists(template)
+    fork_server = int(python(code, env={"TMPDIR": str(tmp_path)}))
+    assert not psutil.pid_exists(fork_server)
     assert eventually(lambda: not list(tmp_path.iterdir()))
 
 
@@ -183,23 +182,18 @@ def test_cgroup_quotas_of_both_versions(tmp_path):
 
 
 @linux_only
-def test_a_library_is_warm_for_those_who_need_it():
-    def warm(*cells, seed=None):
+def test_a_session_gets_the_libraries_that_it_names_whatever_others_did():
+    def is_warm(*cells, seed=None):
         with executor.session(seed) as session:
+            assert {session.run(code).status for code in cells[:-1]} <= {"ok"}
             # The name is split, since naming a library is what asks for it.
-            loaded = printed(session, f"import sys; 'sym' 'py' in sys.modules\n{cells[0]}")
-            assert {session.run(code).status for code in cells[1:]} <= {"ok"}
-        return loaded == "True"
+            return printed(session, f"import sys; 'sym' 'py' in sys.modules {cells[-1]}") == "True"
 
     with Executor(CodeExecCfg(timeout=30)) as executor:
-        assert [warm(""), warm("# sympy"), warm(""), warm("", seed=1)] == [False, True, False, True]
-        assert not warm("", "import sympy")
-        assert [warm("") for _ in range(101)] == [True] * 100 + [False]
-        with ExitStack() as stack:
-            for _ in range(32):
-                stack.enter_context(executor.session()).run("1")
-            assert warm("")
-        assert not warm("")
+        assert [is_warm(""), is_warm("# sympy"), is_warm("", seed=1)] == [False, True, True]
+        assert is_warm("n = 1", "# sympy")
+        assert not is_warm("import time; n = time.time()", "# sympy")
+        assert not is_warm("")
 
 
 @linux_only
@@ -211,7 +205,7 @@ def test_the_warm_up_leaves_no_name_and_no_result(default):
 
 
 @linux_only
-def test_templates_scale_with_the_workers():
+def test_fork_servers_scale_with_the_workers():
     with Executor(CodeExecCfg(max_n_workers=8)) as executor:
         parents = {r.stdout for [r] in executor.map([["import os; os.getppid()"]] * 8)}
     assert len(parents) == 2

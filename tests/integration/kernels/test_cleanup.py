@@ -34,10 +34,10 @@ def test_a_forgotten_session_is_closed(executor):
     child, scratch = int(printed(session, DAEMON)), session.scratch
     del session
     assert eventually(lambda: is_gone(child))
-    assert not scratch.exists()
+    assert eventually(lambda: not scratch.exists())
 
 
-@pytest.mark.parametrize("fate", ["SIGKILL", "SIGINT", "SIGKILL, templates first"])
+@pytest.mark.parametrize("fate", ["SIGKILL", "SIGINT", "SIGKILL, supervisor first"])
 def test_all_is_gone_soon_after_the_caller(kernel, fate, tmp_path):
     with subprocess.Popen(
         [sys.executable, "-c", CALLER, kernel],
@@ -51,13 +51,13 @@ def test_all_is_gone_soon_after_the_caller(kernel, fate, tmp_path):
         assert eventually(lambda: os.path.exists(began))
         family = psutil.Process(caller.pid).children(recursive=True)
         assert len(family) >= 5
-        if "templates" in fate:
-            for template in psutil.Process(caller.pid).children():
-                template.kill()
+        if "supervisor" in fate:
+            for supervisor in psutil.Process(caller.pid).children():
+                supervisor.kill()
         caller.send_signal(signal.Signals[fate.partition(",")[0]])
         caller.wait(10)
     assert eventually(lambda: all(is_gone(process.pid) for process in family), seconds=2)
-    assert "templates" in fate or not list(tmp_path.iterdir())
+    assert "supervisor" in fate or not list(tmp_path.iterdir())
 
 
 def test_a_short_soak(kernel):

@@ -120,7 +120,7 @@ def test_random_numbers_differ_unless_seeded(executor):
         "import random, sympy; print(random.random(), sympy.randprime(1, 10**12))",
         "import numpy; print(numpy.random.rand())",
     ]
-    # Swapped, numpy comes from a warm template and is not imported by the cell.
+    # Swapped, numpy comes from a warm fork server and is not imported by the cell.
     for order in (cells, cells[::-1]):
         one, two = ("".join(r.stdout for r in rs).split() for rs in executor.map([order] * 2))
         assert len({*one, *two}) == 6

@@ -6,7 +6,7 @@ import signal
 
 import psutil
 import pytest
-from support import SPIN, eventually, is_gone, linux_only, printed
+from support import SPIN, descendants, eventually, is_gone, linux_only, printed
 
 from dart_exec import CodeExecCfg, Executor, ExecutorError
 
@@ -71,21 +71,35 @@ def test_a_cell_that_breaks_its_channel_is_a_crash(default, code):
 
 
 @linux_only
-def test_losing_the_copy_too_starts_empty_and_says_so(default):
+def test_a_cell_that_kills_its_whole_group_is_rolled_back(default):
     with default.session() as session:
-        session.run("kept = 1")
-        result = session.run("import os; os.killpg(0, 9)")
-        assert (result.status, result.recovery) == ("crashed", "reset")
-        assert printed(session, "'kept' in dir()") == "False"
+        kept = printed(session, "import os; kept = os.urandom(8); kept")
+        result = session.run("os.killpg(0, 9)")
+        assert (result.status, result.recovery, result.exit_code) == ("crashed", "rolled_back", -9)
+        assert printed(session, "kept") == kept
 
 
-def test_a_kernel_killed_while_idle_is_not_the_next_cells_fault(kernel, session):
+def test_a_kernel_killed_while_idle_is_not_the_next_cells_fault(session):
     pid = int(printed(session, "import os; kept = 1; os.getpid()"))
+    session.run("kept += 1")
     os.kill(pid, signal.SIGKILL)
     assert eventually(lambda: not psutil.pid_exists(pid))
-    result = session.run("'kept' in dir()")
-    expected = ("False\n", "reset") if kernel == "fork" else ("True\n", None)
-    assert (result.status, result.stdout, result.recovery) == ("ok", *expected)
+    result = session.run("kept")
+    assert (result.status, result.stdout, result.recovery) == ("ok", "2\n", None)
+
+
+@linux_only
+def test_losing_the_snapshot_too_starts_empty_and_says_so():
+    with Executor() as executor, executor.session() as session:
+        session.run("import os; kept = 1")
+        session.run("kept += 1")
+        doomed = [p for p in descendants() if p.cwd() == str(session.scratch)]
+        assert len(doomed) == 2
+        for process in doomed:
+            process.kill()
+        assert eventually(lambda: all(is_gone(process.pid) for process in doomed))
+        result = session.run("'kept' in dir()")
+        assert (result.status, result.stdout, result.recovery) == ("ok", "False\n", "reset")
 
 
 def test_a_replay_that_fails_starts_empty_and_says_so():
@@ -154,13 +168,3 @@ def test_random_values_survive_a_crash_without_a_seed(session):
     drawn = printed(session, "import os, random; drawn = random.random(); drawn")
     session.run("os._exit(1)")
     assert printed(session, "drawn") == drawn
-
-
-def test_the_death_of_the_kernel_made_in_advance_goes_unnoticed(kernel):
-    with Executor(CodeExecCfg(kernel=kernel)) as executor, executor.session() as first:
-        own = psutil.Process(int(printed(first, "import os; os.getpid()")))
-        assert eventually(lambda: len(own.parent().children()) == 2)
-        [spare] = set(own.parent().children()) - {own}
-        spare.kill()
-        assert eventually(lambda: is_gone(spare.pid))
-        assert int(printed(executor.session(), "import os; os.getppid()")) == own.ppid()

@@ -13,8 +13,8 @@ import pytest
 from support import cli, linux_only, printed, python
 
 from dart_exec import CodeExecCfg, ConfigError, Executor, ExecutorError, SandboxWarning
-from dart_exec.guest.linux.landlock import abi_version
 from dart_exec.kernels.sandbox import policy
+from dart_exec.kernels.sandbox.landlock import abi_version
 
 pytestmark = linux_only
 
@@ -50,12 +50,18 @@ ATTEMPTS = {
         "socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'!', folder + '/dgram')",
     ),
     "signal the caller": (0, "os.kill(caller, 0)"),
-    "signal the template": (6, "os.kill(os.getppid(), 0)"),
+    "signal the supervisor": (0, "os.kill(os.getsid(0), 0)"),
+    "signal the fork server": (6, "os.kill(os.getppid(), 0)"),
     "signal a session": (6, "os.kill(neighbour_pid, 0)"),
     "signal another program": (6, "os.kill(other, 0)"),
     "trace": (0, "assert ctypes.CDLL(None).ptrace(0x4206, other, None, None) == 0"),
     "limit another program": (0, "resource.prlimit(other, resource.RLIMIT_CORE, (0, 0))"),
     "slow another program": (0, "os.setpriority(os.PRIO_PROCESS, other, 19)"),
+    "leave the group": (
+        0,
+        "p = subprocess.Popen(['sleep', '9'], process_group=0)\n"
+        "group = os.getpgid(p.pid); p.kill(); assert group == p.pid",
+    ),
     "leave the session": (
         0,
         "p = subprocess.Popen(['sleep', '9'], start_new_session=True)\n"
@@ -180,14 +186,29 @@ def test_auto_warns_once_and_require_refuses(monkeypatch):
         pass
 
 
-def test_the_jupyter_kernel_needs_nothing_of_linux():
+AS_ON_MACOS = """
+import os, sys
+if "_guest" not in " ".join(sys.orig_argv[:4]):
+    exists = os.path.exists
+    os.path.exists = lambda path: not str(path).startswith("/proc") and exists(path)
+    import asyncio, zmq, jupyter_client, sysconfig
+    sysconfig.get_paths()
+    sys.platform, sys.modules["pyseccomp"] = "darwin", None
+    del os.sched_getaffinity
+    def refuse(event, arguments):
+        if event in ("open", "os.listdir") and str(arguments[0]).startswith("/proc"):
+            raise FileNotFoundError
+    sys.addaudithook(refuse)
+    os.path.isdir = lambda path, isdir=os.path.isdir: path != "/proc" and isdir(path)
+"""
+
+
+def test_the_jupyter_kernel_needs_nothing_of_linux(tmp_path):
+    # A folder of installed packages reaches the supervisor too.
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/sitecustomize.py").write_text(AS_ON_MACOS)
     code = """
-import os, sys, warnings, dart_exec
-from dart_exec.kernels.process import procfs as processes
-import dart_exec.kernels.jupyter.kernel
-sys.platform, sys.modules['pyseccomp'], processes.HAS_PROC = 'darwin', None, False
-processes._read, processes._list = lambda path: b'', lambda path: []
-del os.sched_getaffinity
+import warnings, dart_exec
 with warnings.catch_warnings(record=True) as caught, dart_exec.Executor() as executor:
     session = executor.session()
     cells = ['a = 1', 'while 1: pass', 'import os; os._exit(1)']
@@ -196,7 +217,8 @@ with warnings.catch_warnings(record=True) as caught, dart_exec.Executor() as exe
 print(*(result.status for result in results), results[-1].stdout.strip())
 assert caught[0].category is dart_exec.SandboxWarning
 """
-    assert python(code) == "ok timeout crashed ok (1, True)"
+    env = {"PYTHONPATH": str(tmp_path / "site-packages")}
+    assert python(code, env=env) == "ok timeout crashed ok (1, True)"
 
 
 def test_the_doctor_tells_what_holds(tmp_path):

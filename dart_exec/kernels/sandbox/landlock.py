@@ -1,16 +1,17 @@
 """Landlock, which lets any process give up access to files, signals and abstract sockets.
 
-It is three system calls. They are made directly because they run once per session, on rules
-that the fork server has opened and packed beforehand.
+The supervisor makes each session's ruleset, and the kernel applies it. The system calls are made
+directly because they run for every session, on rules that are opened and packed beforehand.
 """
 
 import os
 import stat
 import struct
+from collections.abc import Iterable
 
-from . import libc
+from ...guest.linux import libc
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # The same on every architecture.
+_CREATE_RULESET, _ADD_RULE = 444, 445  # The same on every architecture.
 _PATH_BENEATH = _ASK_VERSION = 1
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
@@ -34,30 +35,36 @@ def abi_version() -> int:
 
 
 class Rules:
-    """Restricts a process to the paths that it was given, and to its own folders."""
+    """Makes rulesets that allow the paths that it was given, and a session's own folders."""
 
-    def __init__(self, abi: int, read: list[str], write: list[str]) -> None:
-        self._abi = abi
+    def __init__(self, abi: int, read: Iterable[str], write: Iterable[str]) -> None:
         handled = (1 << _RIGHTS_BY_ABI.get(abi, 16)) - 1
         scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= SCOPE_ABI else 0
         self._ruleset = struct.pack("QQQ", handled, 0, scopes)
         self._write = handled & ~_MAKE_DEVICE
         wanted = [(path, _READ) for path in read] + [(path, self._write) for path in write]
-        self._rules = [_open_rule(path, rights) for path, rights in wanted] if abi else []
+        self._rules = [_open_rule(path, rights) for path, rights in wanted]
 
-    def enforce(self, *own_folders: str) -> None:
-        if not self._abi:
-            return
+    def ruleset(self, own_folders: Iterable[str]) -> int:
+        """A new descriptor, which the caller must close."""
         ruleset = libc.call("syscall", _CREATE_RULESET, self._ruleset, len(self._ruleset), 0)
-        for fd, rule in self._rules + [_open_rule(path, self._write) for path in own_folders]:
-            libc.call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
-            os.close(fd)
-        libc.call("syscall", _RESTRICT_SELF, ruleset, 0)
-        os.close(ruleset)
+        try:
+            for _, rule in self._rules:
+                libc.call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+            for path in own_folders:
+                fd, rule = _open_rule(path, self._write, os.O_NOFOLLOW | os.O_DIRECTORY)
+                try:
+                    libc.call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+                finally:
+                    os.close(fd)
+        except OSError:
+            os.close(ruleset)
+            raise
+        return ruleset
 
 
-def _open_rule(path: str, rights: int) -> tuple[int, bytes]:
-    fd = os.open(path, os.O_PATH)
+def _open_rule(path: str, rights: int, flags: int = 0) -> tuple[int, bytes]:
+    fd = os.open(path, os.O_PATH | flags)
     if not stat.S_ISDIR(os.fstat(fd).st_mode):
         rights &= _FILE_RIGHTS
     return fd, struct.pack("=Qi", rights, fd)

@@ -1,0 +1,162 @@
+"""The caller's line to a supervisor: a request goes out, and its answer comes back.
+
+Two threads do all the I/O. A caller's thread only touches queues that are safe against signal
+handlers and finalizers, so an exception at any moment leaves the line whole.
+"""
+
+import asyncio
+import itertools
+import logging
+import pickle
+import queue
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ..errors import ExecutorError
+from ..kernels import framing
+from ..kernels.base import Hello, Request, SessionSpec
+from .supervisor_process import SupervisorProcess
+
+_log = logging.getLogger(__name__)
+
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # The caller may have restored its default.
+
+
+class RemoteCall:
+    """One request to the supervisor. `on_value` runs even if its caller has stopped waiting."""
+
+    _numbers = itertools.count()
+
+    def __init__(
+        self,
+        action: Any,
+        session: SessionSpec,
+        argument: object = None,
+        on_value: Callable[[Any], object] = lambda value: value,
+    ) -> None:
+        self.request = Request(next(self._numbers), action, session, argument)
+        self._on_value = on_value
+        self.wake: Callable[[], object] = lambda: None
+        self.is_done = False
+        self.value: Any = None
+        self.error: BaseException | None = None
+
+    def finish(self, answer: object) -> None:
+        if isinstance(answer, BaseException):
+            self.error = answer
+        elif answer is not None:
+            self.value = self._on_value(answer)
+        self.is_done = True
+        with suppress(RuntimeError):  # Its event loop has been closed.
+            self.wake()
+
+
+class Connection:
+    """Sends calls to one supervisor, for any number of threads and tasks."""
+
+    def __init__(self, process: SupervisorProcess, hello: Hello) -> None:
+        self._process = process
+        self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._calls: dict[int, RemoteCall] = {}
+        self._why_down: str | None = None
+        self._outbox.put(hello)
+        self._threads = [
+            threading.Thread(target=work, name="dart-exec", daemon=True)
+            for work in (self._write, self._read)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def is_up(self) -> bool:
+        return self._why_down is None
+
+    def send(self, call: RemoteCall) -> None:
+        self._calls[call.request.number] = call
+        self._outbox.put(call.request)
+        if not self.is_up:
+            self._fail_calls()
+
+    def wait(self, call: RemoteCall, after_sending: Callable[[], None] = lambda: None) -> None:
+        """Make the call. If an exception cuts the wait short, it is cancelled before that rises."""
+        done: queue.SimpleQueue[None] = queue.SimpleQueue()
+        call.wake = lambda: done.put(None)
+        try:
+            self.send(call)
+            after_sending()
+            done.get()
+        except BaseException:
+            if not call.is_done:
+                self._cancel(call)
+                done.get()
+            raise
+
+    async def await_(
+        self, call: RemoteCall, after_sending: Callable[[], None] = lambda: None
+    ) -> None:
+        """`wait` for asyncio."""
+        done, loop = asyncio.Event(), asyncio.get_running_loop()
+        call.wake = lambda: loop.call_soon_threadsafe(done.set)
+        try:
+            self.send(call)
+            after_sending()
+            await done.wait()
+        except asyncio.CancelledError:
+            self._cancel(call)
+            while not call.is_done:
+                with suppress(asyncio.CancelledError):
+                    await done.wait()
+            raise
+        except BaseException:
+            self._cancel(call)
+            raise
+
+    def close(self) -> None:
+        """The supervisor then ends this caller's sessions."""
+        self._why_down = self._why_down or "The session was closed while a cell was running."
+        self._outbox.put(None)
+        self._process.close()
+        for thread in self._threads:
+            if threading.current_thread() not in self._threads:  # A finalizer can run anywhere.
+                thread.join(1)
+        self._fail_calls()
+
+    def _cancel(self, call: RemoteCall) -> None:
+        number = call.request.number
+        # The call may have been cut short before it was sent, and then this is its answer.
+        self._calls[number] = call
+        self._outbox.put(Request(number, "cancel"))
+        if not self.is_up:
+            self._fail_calls()
+
+    def _write(self) -> None:
+        with suppress(OSError):  # The reader reports it.
+            for message in iter(self._outbox.get, None):
+                self._process.line.sendall(framing.pack(message), _NO_SIGPIPE)
+
+    def _read(self) -> None:
+        frames = framing.Frames()
+        with suppress(OSError):
+            while data := self._process.line.recv(2**16):
+                for frame in frames.feed(data):
+                    self._take(*pickle.loads(frame))
+        if self.is_up:
+            said = self._process.output()
+            _log.error("The supervisor died, and its sessions have lost their variables. %s", said)
+            self._why_down = f"The supervisor died, and the variables are lost. {said}".strip()
+            self._outbox.put(None)
+            self._fail_calls()
+
+    def _take(self, number: int | None, answer: Any) -> None:
+        if number is None:
+            if answer:
+                _log.log(answer[0], "%s", answer[1])
+        elif (call := self._calls.pop(number, None)) and not call.is_done:
+            call.finish(answer)
+
+    def _fail_calls(self) -> None:
+        for number in list(self._calls):
+            self._take(number, ExecutorError(self._why_down))

@@ -1,0 +1,88 @@
+"""Decides whether running a cell again would leave just the same state, and nothing outside it.
+
+Such a cell touches no file, process, thread, clock, entropy or address. It needs no snapshot, since
+it can be replayed. A wrong "no" costs a few milliseconds, so any doubt is a "no".
+"""
+
+import ast
+import builtins
+import re
+from collections.abc import Iterable, Iterator
+from types import CodeType
+from typing import Any
+
+_MODULES = frozenset(
+    """
+    __future__ bisect cmath collections copy decimal fractions functools heapq itertools math mpmath
+    numbers numpy operator pprint random re statistics string sympy typing
+    """.split()  # noqa: SIM905
+)
+# As variables or attributes: the ways out of the builtins, and out of the modules above.
+_DOUBTFUL = re.compile(
+    r"""
+    _(?!_name__$|_future__$)_?[a-zA-Z].*
+    | open | input | exit | quit | help | license | breakpoint | display | get_ipython | MemoryError
+    | eval | exec | compile | [gs]etattr | attrgetter | methodcaller | globals | locals | vars
+    | id | hash | object | type | os | sys | builtins | ctypes(lib)? | lib | external | f2py
+    | f_\w+s
+    | seed | (System)?Random | RandomState | default_rng | SeedSequence | bit_generator
+    | (PCG|SFC)64\w* | MT19937 | Philox | datetime(64)? | astype | dtype
+    | empty(_like)? | ndarray | as_strided | save(z|z_compressed|txt)? | load(txt)? | dump | memmap
+    | (to|from)file | genfromtxt | fromregex | DataSource | info | timing | monitor
+    | \w*plot(3d|ting|_\w+)?\w* | preview | (doc|run)?test(s|ing)? | utilities | interactive
+    | init_(printing|session) | pager_print | print_gtk | autowrap | codegen | stats | crypto
+    """,
+    re.VERBOSE,
+)
+_SCALARS = frozenset([int, float, complex, bool, str, bytes, type(None)])
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_BUILTINS = vars(builtins).copy()
+
+
+class Judge:
+    """Follows a session's cells. Once one was in doubt, so is all that it may have left behind."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self._namespace = namespace
+        self._is_all_known = True
+
+    def is_repeatable(self, source: str, tree: ast.Module, codes: Iterable[CodeType]) -> bool:
+        """Call it before the cell runs."""
+        names = {name for code in codes for name in _names(code)}
+        modules = list(_imports(tree)) if "import" in source else []
+        words = names.union(*(module.split(".") for module in modules))
+        if (
+            any(map(_DOUBTFUL.fullmatch, words))
+            or any(module.partition(".")[0] not in _MODULES for module in modules)
+            # sympy evaluates strings.
+            or any(word in source for word in ("__import__", "open(", "eval(", "exec(", "await"))
+        ):
+            self.doubt()
+            return False
+        return self._is_all_known or (not modules and all(map(self._is_plain, names)))
+
+    def doubt(self) -> None:
+        self._is_all_known = False
+
+    def _is_plain(self, name: str) -> bool:
+        if name in self._namespace:
+            return type(self._namespace[name]) in _SCALARS
+        return vars(builtins).get(name) is _BUILTINS.get(name)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _names(constant)
+
+
+def _imports(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        yield node.module or ""
+    else:
+        for block in _BLOCKS:
+            for statement in getattr(node, block, ()):
+                yield from _imports(statement)

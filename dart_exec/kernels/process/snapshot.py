@@ -1,0 +1,99 @@
+"""A frozen fork of a kernel, whose own forks are kernels: for rollbacks, and for branches."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Self
+
+from ...errors import ExecutorError
+from ...guest.wire import Message
+from . import children
+from .channel import BrokenChannel, Channel
+from .guest_process import Born, GuestProcess
+from .procfs import Process, ProcessGroup
+
+_FORK_SECONDS = 30
+
+
+class Snapshot:
+    """Keeps a session's state at one moment, for as long as any session rests on it."""
+
+    def __init__(self, channel: Channel, group: ProcessGroup, base_memory: int) -> None:
+        self._channel, self._group, self._base_memory = channel, group, base_memory
+        self._lock = asyncio.Lock()
+        self._users = 1
+        channel.on_break = group.kill
+
+    @classmethod
+    async def take(cls, kernel: GuestProcess, process: Process) -> Self:
+        """Raises `BrokenChannel` if the kernel fails, and `ExecutorError` if it cannot fork."""
+        with ExitStack() as always, ExitStack() as on_failure:
+            line = Channel()
+            on_failure.callback(line.close)
+            always.callback(os.close, lifeline := children.new_lifeline())
+            request = {"role": "snapshot", "descriptors": process.descriptors()}
+            group = await _fork(kernel.channel, kernel.group, request, line, [lifeline])
+            children.tie(lifeline, group)
+            group.signal(signal.SIGSTOP)
+            on_failure.pop_all()
+        return cls(line, group, kernel.monitor.base_memory)
+
+    @property
+    def is_alive(self) -> bool:
+        return not self._channel.is_broken
+
+    async def fork(self, scratch: str, line: Channel, fds: Sequence[int]) -> Born:
+        # Other sessions may rest on this snapshot, so its exchange must not be cut short.
+        return await asyncio.shield(self._fork(scratch, line, [os.dup(fd) for fd in fds]))
+
+    def share(self) -> Self:
+        self._users += 1
+        return self
+
+    def release(self) -> None:
+        self._users -= 1
+        if not self._users:
+            self._end()
+
+    async def _fork(self, scratch: str, line: Channel, fds: list[int]) -> Born:
+        try:
+            async with self._lock:
+                self._group.signal(signal.SIGCONT)
+                try:
+                    request = {"scratch": scratch}
+                    group = await _fork(self._channel, self._group, request, line, fds)
+                except BrokenChannel:
+                    self._end()
+                    raise
+                finally:
+                    self._group.signal(signal.SIGSTOP)
+                return Born(group, self._base_memory)
+        finally:
+            for fd in fds:
+                os.close(fd)
+
+    def _end(self) -> None:
+        self._group.kill()
+        self._channel.close()
+
+
+async def _fork(
+    channel: Channel, group: ProcessGroup, request: Message, line: Channel, fds: Sequence[int]
+) -> ProcessGroup:
+    """Have a guest fork twice, so that we adopt the fork and can give it a group of its own."""
+    if line.is_broken:
+        raise ExecutorError("The session is closed.")
+    with line.far_end:
+        channel.send(request, [line.far_end.fileno(), *fds])
+    if (answer := await channel.receive(_FORK_SECONDS)) is None:
+        raise BrokenChannel
+    try:
+        hello = answer if "fault" in answer else await line.receive(_FORK_SECONDS) or {}
+    except BrokenChannel:
+        hello = {}
+    if not (new_group := group.split_off(hello.get("pid"))):
+        why = str(hello.get("fault", "its fork did not answer"))[:500]
+        raise ExecutorError(f"A session's process could not be forked: {why}")
+    return new_group
