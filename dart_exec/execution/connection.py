@@ -1,7 +1,7 @@
 """The caller's line to a supervisor: a request goes out, and its answer comes back.
 
-Two threads do all the I/O. A caller's thread only touches queues that are safe against signal
-handlers and finalizers, so an exception at any moment leaves the line whole.
+A caller's thread never blocks on the socket, and never writes a message in parts. So an exception
+from a signal handler, at any moment, leaves the line whole. Two threads do the rest of the I/O.
 """
 
 import asyncio
@@ -11,17 +11,20 @@ import pickle
 import queue
 import socket
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from ..errors import ExecutorError
 from ..kernels import framing
-from ..kernels.base import Hello, Request, SessionSpec
+from ..kernels.base import Action, Cell, Hello, SessionSpec
 from .supervisor_process import SupervisorProcess
 
 _log = logging.getLogger(__name__)
 
+_ATOMIC_BYTES = 2**14
+"""Linux writes so much to a Unix socket whole, or not at all."""
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # The caller may have restored its default.
 
 
@@ -32,12 +35,14 @@ class RemoteCall:
 
     def __init__(
         self,
-        action: Any,
+        action: Action,
         session: SessionSpec,
-        argument: object = None,
+        argument: Cell | SessionSpec | None = None,
         on_value: Callable[[Any], object] = lambda value: value,
     ) -> None:
-        self.request = Request(next(self._numbers), action, session, argument)
+        self.number = next(self._numbers)
+        # Plain tuples pickle many times as fast as named ones.
+        self.request = self.number, action, tuple(session), argument and tuple(argument)
         self._on_value = on_value
         self.wake: Callable[[], object] = lambda: None
         self.is_done = False
@@ -59,10 +64,12 @@ class Connection:
 
     def __init__(self, process: SupervisorProcess, hello: Hello) -> None:
         self._process = process
-        self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._backlog: deque[bytes] = deque()
+        self._has_backlog: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._sending = threading.RLock()
         self._calls: dict[int, RemoteCall] = {}
         self._why_down: str | None = None
-        self._outbox.put(hello)
+        self._post(hello)
         self._threads = [
             threading.Thread(target=work, name="dart-exec", daemon=True)
             for work in (self._write, self._read)
@@ -75,8 +82,8 @@ class Connection:
         return self._why_down is None
 
     def send(self, call: RemoteCall) -> None:
-        self._calls[call.request.number] = call
-        self._outbox.put(call.request)
+        self._calls[call.number] = call
+        self._post(call.request)
         if not self.is_up:
             self._fail_calls()
 
@@ -117,7 +124,7 @@ class Connection:
     def close(self) -> None:
         """The supervisor then ends this caller's sessions."""
         self._why_down = self._why_down or "The session was closed while a cell was running."
-        self._outbox.put(None)
+        self._has_backlog.put(False)
         self._process.close()
         for thread in self._threads:
             if threading.current_thread() not in self._threads:  # A finalizer can run anywhere.
@@ -125,17 +132,33 @@ class Connection:
         self._fail_calls()
 
     def _cancel(self, call: RemoteCall) -> None:
-        number = call.request.number
+        number = call.number
         # The call may have been cut short before it was sent, and then this is its answer.
         self._calls[number] = call
-        self._outbox.put(Request(number, "cancel"))
+        self._post((number, "cancel", None, None))
         if not self.is_up:
             self._fail_calls()
 
+    def _post(self, message: object) -> None:
+        data = framing.pack(message)
+        with self._sending:
+            if not self._backlog and len(data) <= _ATOMIC_BYTES:
+                try:
+                    data = data[self._process.line.send(data, socket.MSG_DONTWAIT | _NO_SIGPIPE) :]
+                except BlockingIOError:
+                    pass
+                except OSError:  # The reader reports it.
+                    return
+            if data:
+                self._backlog.append(data)
+                self._has_backlog.put(True)
+
     def _write(self) -> None:
-        with suppress(OSError):  # The reader reports it.
-            for message in iter(self._outbox.get, None):
-                self._process.line.sendall(framing.pack(message), _NO_SIGPIPE)
+        with suppress(OSError):
+            while self._has_backlog.get():
+                while self._backlog:
+                    self._process.line.sendall(self._backlog[0], _NO_SIGPIPE)
+                    self._backlog.popleft()
 
     def _read(self) -> None:
         frames = framing.Frames()
@@ -147,7 +170,7 @@ class Connection:
             said = self._process.output()
             _log.error("The supervisor died, and its sessions have lost their variables. %s", said)
             self._why_down = f"The supervisor died, and the variables are lost. {said}".strip()
-            self._outbox.put(None)
+            self._has_backlog.put(False)
             self._fail_calls()
 
     def _take(self, number: int | None, answer: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import ConfigError, ExecutorError
 from ..guest.cleanup import remove
-from ..kernels.base import SessionSpec
+from ..kernels.base import Action, SessionSpec
 from ..kernels.outcome import PreambleFailed
 from .connection import Connection, RemoteCall
 from .notices import to_result
@@ -49,7 +49,7 @@ class Handle:
         return self._connection
 
     def new_call(
-        self, action: str, argument: object = None, on_value: Callable[[Any], object] = bool
+        self, action: Action, argument: Any = None, on_value: Callable[[Any], object] = bool
     ) -> RemoteCall:
         self.connect()
         return RemoteCall(action, self.spec, argument, on_value)

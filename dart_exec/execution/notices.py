@@ -7,7 +7,12 @@ from ..kernels.outcome import Cause, Outcome, Reply, Stop
 from ..kernels.process.scratch import MAX_FILES
 from ..result import CellResult, Recovery, Status, followed_by
 
-_STATUSES = {Cause.TIME: Status.TIMEOUT, Cause.MEMORY: Status.MEMORY}
+_STATUSES = {
+    "ok": Status.OK,
+    "error": Status.ERROR,
+    Cause.TIME: Status.TIMEOUT,
+    Cause.MEMORY: Status.MEMORY,
+}
 _AFTERMATH = {
     Recovery.ROLLED_BACK: "Variables are as they were before this cell.",
     Recovery.INTERRUPTED: "Variables are kept, with any changes this cell had made.",
@@ -21,7 +26,7 @@ def to_result(outcome: Outcome, *, is_script: bool = False) -> CellResult:
     """A script is told nothing of variables, since it has no session to keep them in."""
     end, recovery = outcome.end, None if is_script else outcome.recovery
     if isinstance(end, Reply):
-        reply, status, notice = end, Status(end.status), _LOST_BEFORE if recovery else ""
+        reply, status, notice = end, _STATUSES[end.status], _LOST_BEFORE if recovery else ""
     else:
         reply, status = Reply(status="error"), _STATUSES.get(end.cause, Status.CRASHED)
         notice = f"{_reason(end)} {_AFTERMATH[recovery]}" if recovery else _reason(end)

@@ -10,6 +10,11 @@ from .linux import snapshot
 from .python import pools, run_script, seeds, warmup
 from .python.run_cell import Notebook
 
+_REHEARSED = [
+    "import math\nfrom fractions import Fraction\ndef f(n):\n    return n / 2\nprint(f(3), 'a')",
+    "[round(math.sqrt(n), 2) for n in range(3)], {1: Fraction(1, 2)}",
+]
+
 
 class ForkKernel:
     """Made once in the fork server, which so does what every session would otherwise do."""
@@ -20,6 +25,16 @@ class ForkKernel:
         self.notebook = Notebook(settings)
         warmup.warm_up(["stdlib"], self.notebook)
         self.notebook.open()
+
+    def rehearse(self) -> None:
+        """Run some cells and forget them. Python tunes its code as it runs, which writes pages."""
+        ours, theirs = socket.socketpair()
+        with ours, theirs, open(os.devnull, "wb") as nowhere, self.notebook.rehearsal(nowhere):
+            for code in _REHEARSED * 10:
+                seeds.seed_all(0)
+                wire.send(ours, {"code": code, "stdin": "", "role": "cell"})
+                wire.send(theirs, self.notebook.run(wire.receive(theirs)[0]))
+                wire.receive(ours)
 
     def serve(self, channel: socket.socket, lifeline: int, job: wire.Message) -> NoReturn:
         notebook, scratch = self.notebook, job["scratch"]

@@ -45,6 +45,8 @@ class ForkServer:
                 self._answer(*wire.receive(self._channel))
 
     def _get_ready(self) -> None:
+        if self._kernel:
+            self._kernel.rehearse()
         gc.collect()
         gc.freeze()  # Or each session's first collection would copy every page.
         self._confinement.measure()

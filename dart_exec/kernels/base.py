@@ -98,14 +98,9 @@ class Hello(NamedTuple):
     process_group: int
 
 
-class Request(NamedTuple):
-    """A caller's later messages. The answer is the pair of its number and a value or an error.
+Action = Literal["run", "fork", "restart", "close", "cancel"]
+"""A caller's later messages are a number, one of these, a `SessionSpec` and an argument.
 
-    `run` takes a `Cell` and gives an `Outcome`, and `fork` takes the branch's `SessionSpec`.
-    `cancel` has the number of the request that it is about, and no answer of its own.
-    """
-
-    number: int
-    action: Literal["run", "fork", "restart", "close", "cancel"]
-    session: SessionSpec | None = None
-    argument: Any = None
+`run` takes a `Cell` and gives an `Outcome`, and `fork` takes the branch's `SessionSpec`.
+`cancel` has the number of the request that it is about, and no answer of its own.
+"""

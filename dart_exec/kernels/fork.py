@@ -1,7 +1,6 @@
 """The fork kernel: a fork of a warm fork server, or of a snapshot."""
 
 import logging
-import re
 import signal
 from contextlib import suppress
 from functools import partial
@@ -21,7 +20,6 @@ _log = logging.getLogger(__name__)
 
 LIBRARIES = ("sympy", "numpy", "scipy")
 """A fork server has the first so many. Each makes every fork dearer, and saves far more in use."""
-_NAMED = re.compile("|".join(LIBRARIES))
 _MAX_REPLAY_SECONDS = 0.05
 _LOAD_SHELL = Cell("get_ipython()", START_SECONDS, role="preamble")
 _NO_CELL = Cell("", START_SECONDS)
@@ -200,7 +198,7 @@ class ForkKernel(Kernel):
 
 
 def _depth(code: str) -> int:
-    return max((LIBRARIES.index(name) + 1 for name in _NAMED.findall(code)), default=0)
+    return max((depth for depth, name in enumerate(LIBRARIES, 1) if name in code), default=0)
 
 
 def _reply(process: GuestProcess) -> Reply | None:

@@ -20,7 +20,7 @@ from typing import Any
 from ..guest import cleanup
 from ..guest.linux import libc
 from . import framing
-from .base import Hello, Request, SessionSpec
+from .base import Action, Cell, Hello, SessionSpec
 from .fork import ForkKernel
 from .kernel import Kernel
 from .launcher import Launcher
@@ -55,7 +55,7 @@ class Caller(asyncio.Protocol):
         for frame in self._frames.feed(data):
             message = pickle.loads(frame)
             if self._hello:
-                self._handle(message)
+                self._handle(*message)
             else:
                 self._launcher = self._supervisor.launcher_for(message)
                 self._program = self._launcher.filter_for(message)
@@ -77,9 +77,9 @@ class Caller(asyncio.Protocol):
             cleanup.remove_all(self._hello.plan.scratch_dir, self._hello.prefix)
         self._supervisor.forget(self)
 
-    def _handle(self, request: Request) -> None:
-        number, action, spec, argument = request
-        if spec is None:
+    def _handle(self, number: int, action: Action, fields: Any, argument: Any) -> None:
+        """The answer is the pair of the request's number and a value or an error."""
+        if action == "cancel":
             if token := self._unanswered.get(number):
                 token.cancel()
                 if not token.has_begun:  # What prepares for it goes on: that has no effects.
@@ -87,12 +87,14 @@ class Caller(asyncio.Protocol):
             else:  # It is answered already, or was never sent.
                 self.send(number, None)
             return
+        spec = SessionSpec(*fields)
         token = self._unanswered[number] = CancelToken()
         answer, session = partial(self._answer, number), self._session(spec)
         if action == "run":
-            session.submit(partial(session.run, argument, token), answer)
+            session.submit(partial(session.run, Cell(*argument), token), answer)
         elif action == "fork":
-            session.submit(partial(session.fork, self._session(argument), token), answer)
+            branch = self._session(SessionSpec(*argument))
+            session.submit(partial(session.fork, branch, token), answer)
         elif action == "restart":
             token.has_begun = True
             session.submit(session.restart, answer)

@@ -24,7 +24,7 @@ _DOUBTFUL = re.compile(
     | open | input | exit | quit | help | license | breakpoint | display | get_ipython | MemoryError
     | eval | exec | compile | [gs]etattr | attrgetter | methodcaller | globals | locals | vars
     | id | hash | object | type | os | sys | builtins | ctypes(lib)? | lib | external | f2py
-    | f_\w+s
+    | f_(globals|locals|builtins|back)
     | seed | (System)?Random | RandomState | default_rng | SeedSequence | bit_generator
     | (PCG|SFC)64\w* | MT19937 | Philox | datetime(64)? | astype | dtype
     | empty(_like)? | ndarray | as_strided | save(z|z_compressed|txt)? | load(txt)? | dump | memmap

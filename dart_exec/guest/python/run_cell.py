@@ -18,8 +18,8 @@ import re
 import sys
 import types
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from time import process_time
 from typing import Any
 
@@ -109,6 +109,26 @@ class Notebook:
         self._stdout.take_over()
         self._stderr.take_over()
         self._names["_dh"][:] = [scratch]
+
+    @contextmanager
+    def rehearsal(self, nowhere: Any) -> Iterator[None]:
+        """The cells that run in here leave no trace, and what they print goes to `nowhere`."""
+        names, streams, log = self._names.copy(), (sys.stdout, sys.stderr), os.dup(1)
+        os.dup2(nowhere.fileno(), 1)
+        self.begin("")
+        yield
+        self.reserve.withdraw()
+        os.dup2(log, 1)
+        for fd in (log, self._stdout.descriptors[1], self._stderr.descriptors[1]):
+            os.close(fd)
+        sys.stdout, sys.stderr = streams
+        self._names.clear()
+        self._names.update(names)
+        self._names["Out"].clear()
+        del self._inputs[1:]
+        linecache.clearcache()
+        self._count, self._last = 0, names["_"]
+        self._judge, self.children = Judge(self._names), Children()
 
     def resume(self, scratch: str) -> None:
         """Go on in a kernel that was made from a snapshot."""
