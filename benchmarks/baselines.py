@@ -22,12 +22,12 @@ from jupyter_client.manager import run_kernel
 
 from dart_exec import CodeExecCfg, Executor
 
-TIMEOUT = 5
+TIMEOUT = 30
 _SPAWN = multiprocessing.get_context("spawn")  # Workers must not inherit the benchmark's bulk.
 
 
 @contextlib.contextmanager
-def ours(workers):
+def ours(workers, python=None):
     def solve(cells):
         with executor.session() as session:
             text = ""
@@ -36,7 +36,7 @@ def ours(workers):
                 text += session.step(text)
         return [r.stdout.strip() if r.status == "ok" else None for r in session.results]
 
-    with Executor(CodeExecCfg(max_n_workers=workers, timeout=TIMEOUT)) as executor:
+    with Executor(CodeExecCfg(max_n_workers=workers, timeout=TIMEOUT, python=python)) as executor:
         yield solve
 
 
@@ -47,7 +47,7 @@ def _import_sympy():
     warnings.simplefilter("ignore")
 
 
-def _warm_like_our_template():
+def _warm_like_our_fork_server():
     from dart_exec.guest.python import warmup
 
     _import_sympy()
@@ -123,7 +123,7 @@ def exec_pool(workers):
 @contextlib.contextmanager
 def ceiling(workers):
     """Each cell once, in warm and reused processes, with no isolation and no timeout."""
-    with ProcessPoolExecutor(workers, _SPAWN, _warm_like_our_template) as pool:
+    with ProcessPoolExecutor(workers, _SPAWN, _warm_like_our_fork_server) as pool:
         yield lambda cells: pool.submit(_exec_all, cells).result()
 
 
@@ -143,8 +143,46 @@ def _exec_in_fork(cells):
 @contextlib.contextmanager
 def bare_fork(workers):
     """The ceiling plus one fork a transcript: what it costs just to share no state."""
-    with ProcessPoolExecutor(workers, _SPAWN, _warm_like_our_template) as pool:
+    with ProcessPoolExecutor(workers, _SPAWN, _warm_like_our_fork_server) as pool:
         yield lambda cells: pool.submit(_exec_in_fork, cells).result()
+
+
+def _live_shell(pipe):
+    from IPython.core.interactiveshell import InteractiveShell
+    from IPython.utils.capture import capture_output
+    from traitlets.config import Config
+
+    config = Config({"HistoryManager": {"enabled": False}})
+    shell = InteractiveShell(config=config, colors="nocolor", ipython_dir=os.getcwd())
+    shell.displayhook.write_output_prompt = lambda: None
+    shell.displayhook.prompt_end_newline = True
+    for code in iter(pipe.recv, None):
+        with capture_output(display=False) as captured:
+            result = shell.run_cell(code)
+        pipe.send(captured.stdout.strip() if result.success else None)
+
+
+@contextlib.contextmanager
+def live_shells(workers):
+    """NeMo-Skills' method: one live IPython process for each session, forked from a warm one."""
+    context, slots = multiprocessing.get_context("forkserver"), threading.Semaphore(workers)
+    context.set_forkserver_preload(["__main__", "IPython.core.interactiveshell", "sympy"])
+
+    def run(pipe, code):
+        with slots:
+            pipe.send(code)
+            return pipe.recv()
+
+    def solve(cells):
+        ours, theirs = context.Pipe()
+        shell = context.Process(target=_live_shell, args=[theirs])
+        shell.start()
+        try:
+            return [run(ours, code) for code in cells]
+        finally:
+            shell.kill()
+
+    yield solve
 
 
 def on_jupyter(client, code):

@@ -1,6 +1,5 @@
 """What single sessions cost, in time and in memory."""
 
-import resource
 import time
 from contextlib import ExitStack
 from statistics import median
@@ -83,23 +82,38 @@ def heavy_imports(executor):
         print(f"in a later cell {late:.0f}, then {median(then):.1f}")
 
 
-def template_load(executor):
-    [template] = [child for child in psutil.Process().children() if "template" in child.cmdline()]
-    before = sum(template.cpu_times()[:2])
-    for _ in range(500):
-        in_new_session(executor, "1")
-    print(f"template's CPU per session, ms: {(sum(template.cpu_times()[:2]) - before) * 2:.1f}")
+def load_on_each_process(executor):
+    """A process that spends t on a cell can serve 1/t cells a second, however many cores."""
+    [supervisor] = psutil.Process().children()[-1:]
+    processes = {"caller": psutil.Process(), "supervisor": supervisor}
+    processes["fork server"] = supervisor.children()[0]
+    for length in (1, 20):
+        before = [sum(process.cpu_times()[:2]) for process in processes.values()]
+        list(executor.map([["n = 6 * 7; print(n)"] * length] * (2000 // length)))
+        costs = [
+            f"{name} {(sum(process.cpu_times()[:2]) - start) / 2:.2f}"
+            for (name, process), start in zip(processes.items(), before, strict=True)
+        ]
+        print(f"CPU for a cell in sessions of {length}, ms:", ", ".join(costs))
+
+
+def branching(executor):
+    with executor.session() as parent:
+        run(parent, SYMPY)
+
+        def branch():
+            with parent.fork() as session:
+                run(session, "1")
+
+        print(f"a branch to its first result, ms: {median(timed(branch) for _ in range(30)):.1f}")
 
 
 def idle_memory(count=1000):
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
-    )
     with Executor() as executor:
         sessions = [executor.session() for _ in range(count)]
         for session in sessions:
             run(session, SYMPY)
-            run(session, "sympy.solve(_)")
+            run(session, "import time; sympy.solve(_)")  # So it keeps a snapshot too.
         time.sleep(1)
         total = sum(p.memory_full_info().pss for p in psutil.Process().children(recursive=True))
     print(f"PSS of each of {count} idle sessions, MB: {total / count / 1e6:.1f}")
@@ -108,6 +122,12 @@ def idle_memory(count=1000):
 def report():
     with Executor() as executor:
         in_new_session(executor, "1")
-        for measure in (template_load, against_jupyter, long_sessions, heavy_imports):
+        for measure in (
+            load_on_each_process,
+            branching,
+            against_jupyter,
+            long_sessions,
+            heavy_imports,
+        ):
             measure(executor)
     idle_memory()

@@ -27,16 +27,19 @@ MIX = [
     ("while True: pass", 30, "cancelled"),
 ]
 MEMORY_SLACK_MB = 10
+SUPERVISOR_DESCRIPTORS = 80  # Most are Landlock's rules.
 
 
 async def one_session(executor: Executor, number: int) -> str:
     code, timeout, expected = MIX[number % len(MIX)]
     async with executor.session() as session:
-        if number % 2:  # So that half of the faults meet a rollback copy.
-            await session.arun("kept = 1")
+        if number % 2:  # So that half of the faults come after a snapshot.
+            await session.arun("import os; kept = 1")
+        if number % 5 == 0 and executor.cfg.kernel == "fork":
+            await (await session.afork()).aclose()
         try:
-            patience = 0.002 * (number % 23) if expected == "cancelled" else None
-            status = (await asyncio.wait_for(session.arun(code, timeout), patience)).status
+            wait = 0.002 * (number % 23) if expected == "cancelled" else None
+            status = (await asyncio.wait_for(session.arun(code, timeout), wait)).status
         except TimeoutError:
             status = "cancelled"
         after = await session.arun("print('kept' in dir())")
@@ -68,11 +71,10 @@ def census(scratch: str) -> dict[str, int]:
     }
 
 
-def besides_spare(template: psutil.Process) -> list[psutil.Process]:
-    """A template keeps one kernel ready, which has not yet been given a folder."""
-    children = template.children()
-    spares = [c for c in children if c.status() != psutil.STATUS_ZOMBIE and c.cwd() == "/"]
-    return [child for child in children if child not in spares[:1]]
+def strays_below(supervisor: psutil.Process) -> list[psutil.Process]:
+    """Only the fork servers may be left. They have no session's folder, and are alive."""
+    below = supervisor.children(recursive=True)
+    return [each for each in below if each.status() == psutil.STATUS_ZOMBIE or each.cwd() != "/"]
 
 
 def main() -> int:
@@ -87,10 +89,12 @@ def main() -> int:
         before = census(scratch)
         with Executor(cfg) as executor:
             statuses = asyncio.run(soak(executor, args.sessions))
-            time.sleep(1)  # The template reaps ten times a second.
+            time.sleep(1)  # Zombies are reaped ten times a second.
             # Closing the executor would hide what its sessions had left.
-            templates = psutil.Process().children()
-            strays = [child for template in templates for child in besides_spare(template)]
+            [supervisor] = psutil.Process().children()
+            strays = strays_below(supervisor)
+            if (held := supervisor.num_fds()) > SUPERVISOR_DESCRIPTORS:
+                strays.append(f"{held} descriptors in the supervisor")
             strays += os.listdir(scratch)
         after = census(scratch)
     print(dict(statuses))

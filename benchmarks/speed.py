@@ -33,6 +33,8 @@ def draw(rates, title, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, nargs="?", help="by default, a small workload of ours")
+    parser.add_argument("--contest", action="store_true", help="our workload of long sessions")
+    parser.add_argument("--python", help="also run our cells on this interpreter")
     parser.add_argument("--field", default="text", help="the column that holds the transcript")
     parser.add_argument("--rows", type=int, help="only the first ROWS")
     parser.add_argument("--workers", type=int, default=2)
@@ -41,6 +43,8 @@ def main():
     parser.add_argument("--chart", type=Path, help="draw the comparison into this file")
     args = parser.parse_args()
     transcripts = workload.load(args.file, args.field, args.rows)
+    if args.contest:
+        transcripts = workload.contest(args.rows)
     chart = args.chart and args.chart.absolute()
     summary = f"{len(transcripts)} transcripts, {sum(map(len, transcripts))} cells"
     print(f"{summary}; {os.cpu_count()} cores, Python {platform.python_version()}")
@@ -49,7 +53,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)  # The baselines run cells unconfined, in the working folder.
         if "compare" in args.parts:
-            rates, agreement = throughput.compare(transcripts, args.workers, args.repeats)
+            # Replaying a long session for each of its cells would take ten times as long.
+            options = args.workers, args.repeats, args.python, not args.contest
+            rates, agreement = throughput.compare(transcripts, *options)
             if chart:
                 draw(rates, f"{summary}, {args.workers} workers", chart)
         if "scale" in args.parts:

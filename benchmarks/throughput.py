@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
 import baselines
@@ -48,21 +49,27 @@ def agreement(runs, reference):
     return sum(a == b for a, b in pairs) / len(pairs)
 
 
-def compare(transcripts, workers, repeats):
+def compare(transcripts, workers, repeats, python=None, replays=True):
     """Prints the table. Returns each executor's rate, and the worst agreement of outputs."""
     entrants = {
         "dart_exec": (baselines.ours, transcripts),
-        "replay pool": (baselines.replay_pool, transcripts),
-        "replay pool, stock shell": (baselines.stock_replay_pool, transcripts),
-        "exec pool": (baselines.exec_pool, transcripts),
+        "live shells": (baselines.live_shells, transcripts),
         "bare fork": (baselines.bare_fork, transcripts),
         "ceiling": (baselines.ceiling, transcripts),
     }
+    if python:
+        entrants["dart_exec, other Python"] = partial(baselines.ours, python=python), transcripts
+    samples = {}
+    if replays:
+        entrants["replay pool"] = baselines.replay_pool, transcripts
+        entrants["replay pool, stock shell"] = baselines.stock_replay_pool, transcripts
+        entrants["exec pool"] = baselines.exec_pool, transcripts
+        samples = {"Jupyter": baselines.jupyter, "subprocess": baselines.subprocesses}
     runs = {name: [] for name in entrants}
     for _ in range(repeats):
         for name, (make, rows) in entrants.items():
             runs[name].append(measure(make, rows, workers))
-    for name, make in (("Jupyter", baselines.jupyter), ("subprocess", baselines.subprocesses)):
+    for name, make in samples.items():
         runs[f"{name} (sample)"] = [measure(make, transcripts[:SAMPLE], workers)] * repeats
 
     ours = runs["dart_exec"]

@@ -36,3 +36,36 @@ def load(path: Path | None, field: str = "text", rows: int | None = None) -> lis
     lines = path.read_text("utf-8-sig").split("\n")
     cells = (CodeExecCfg().extract_cells(json.loads(line)[field]) for line in lines if line.strip())
     return [each for each in cells if each][:rows]
+
+
+_OPENING = "import math, itertools\nfrom collections import Counter\nn = {a} * 1000 + {b}\nn"
+_PROBES = [
+    "n % {a}, n // {b}",
+    "math.comb({a} + {b}, {a}) % 1000",
+    "[d for d in range(1, 200) if n % d == 0]",
+    "def order(k, m):\n    return next((e for e in range(1, m) if pow(k, e, m) == 1), 0)",
+    "Counter(k * k % {a} for k in range(500)).most_common(3)",
+    "from fractions import Fraction\nsum(Fraction(1, k) for k in range(1, {b}))",
+    "import sympy\nsympy.factorint(n)",
+    "import time\nbegan = time.perf_counter()",
+]
+_SEARCHES = [
+    "sum((x * x + y * y) % {a} == 1 for x in range(1500) for y in range(1500))",
+    "ways = [1] + [0] * 40_000\nfor coin in range(1, 60 + {b}):\n"
+    "    for total in range(coin, len(ways)):\n"
+    "        ways[total] = (ways[total] + ways[total - coin]) % 1_000_003\nways[-1]",
+    "count = 0\nfor p in itertools.permutations(range(9)):\n"
+    "    count += all(abs(u - v) != {a} % 4 + 1 for u, v in zip(p, p[1:]))\ncount",
+]
+
+
+def contest(rows: int | None = None) -> list[list[str]]:
+    """Long sessions, as today's models write them: twenty small cells, and two heavy searches."""
+    rng = random.Random(0)
+    sessions = []
+    for _ in range(rows or 16):
+        cells = rng.choices(_PROBES, k=20) + rng.choices(_SEARCHES, k=2)
+        rng.shuffle(cells)
+        numbers = {"a": rng.randint(5, 40), "b": rng.randint(5, 40)}
+        sessions.append([code.format(**numbers) for code in [_OPENING, *cells]])
+    return sessions

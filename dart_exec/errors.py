@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class DartExecError(Exception):
-    """The base of every error that dart_exec raises on purpose."""
+    """The base of dart_exec's own errors. An argument of a wrong type is a plain `TypeError`."""
 
 
 class InputError(DartExecError, ValueError):

@@ -94,7 +94,10 @@ class Connection:
         try:
             self.send(call)
             after_sending()
-            done.get()
+            while not call.is_done:
+                # A signal that comes just before a wait, or to another thread, does not end it.
+                with suppress(queue.Empty):
+                    done.get(timeout=0.1)
         except BaseException:
             if not call.is_done:
                 self._cancel(call)
@@ -147,7 +150,7 @@ class Connection:
                     data = data[self._process.line.send(data, socket.MSG_DONTWAIT | _NO_SIGPIPE) :]
                 except BlockingIOError:
                     pass
-                except OSError:  # The reader reports it.
+                except ConnectionError:  # The reader reports it.
                     return
             if data:
                 self._backlog.append(data)

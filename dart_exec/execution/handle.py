@@ -44,6 +44,8 @@ class Handle:
             try:
                 self._connection = self._runtime.connection(self.supervisor)
             except OSError as error:
+                if error.errno is None:  # It is a signal handler's, such as a TimeoutError.
+                    raise
                 raise ExecutorError(f"The system refused the executor: {error}") from error
             self.spec = self.spec._replace(has_lost_state=has_lost_state)
         return self._connection

@@ -10,7 +10,6 @@ import time
 from contextlib import suppress
 from typing import IO, Self
 
-from ..errors import ExecutorError
 from ..guest.boot import supervisor_command
 from ..kernels import framing
 from ..kernels.base import START_SECONDS, Plan
@@ -93,18 +92,15 @@ class SupervisorProcess:
 
 
 def _execute(line: socket.socket, owner: int, output: IO[bytes] | int) -> "subprocess.Popen[bytes]":
-    try:
-        # Executed, not forked: the caller may hold CUDA, threads and secrets. It gets a Unix
-        # session of its own, so that Ctrl-C reaches the caller alone.
-        return subprocess.Popen(
-            supervisor_command(str(line.fileno()), str(owner)),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            cwd="/",
-            env=environment.variables(own_interpreter()) | {"TMPDIR": tempfile.gettempdir()},
-            pass_fds=[line.fileno()],
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise ExecutorError(f"The supervisor could not be started: {error}") from error
+    # Executed, not forked: the caller may hold CUDA, threads and secrets. It gets a Unix session
+    # of its own, so that Ctrl-C reaches the caller alone.
+    return subprocess.Popen(
+        supervisor_command(str(line.fileno()), str(owner)),
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        cwd="/",
+        env=environment.variables(own_interpreter()) | {"TMPDIR": tempfile.gettempdir()},
+        pass_fds=[line.fileno()],
+        start_new_session=True,
+    )

@@ -14,7 +14,7 @@ from typing import Any
 _MODULES = frozenset(
     """
     __future__ bisect cmath collections copy decimal fractions functools heapq itertools math mpmath
-    numbers numpy operator pprint random re statistics string sympy typing
+    numbers numpy operator pprint random re scipy statistics string sympy typing
     """.split()  # noqa: SIM905
 )
 # As variables or attributes: the ways out of the builtins, and out of the modules above.
@@ -30,7 +30,9 @@ _DOUBTFUL = re.compile(
     | empty(_like)? | ndarray | as_strided | save(z|z_compressed|txt)? | load(txt)? | dump | memmap
     | (to|from)file | genfromtxt | fromregex | DataSource | info | timing | monitor
     | \w*plot(3d|ting|_\w+)?\w* | preview | (doc|run)?test(s|ing)? | utilities | interactive
-    | init_(printing|session) | pager_print | print_gtk | autowrap | codegen | stats | crypto
+    | init_(printing|session) | pager_print | print_gtk | autowrap | codegen | crypto
+    | io | datasets | stats | optimize | sparse | cluster | spatial | interpolate | signal | qmc\w*
+    | clarkson\w*
     """,
     re.VERBOSE,
 )
