@@ -6,8 +6,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from ..kernels.plan import kernel_name
 from ..kernels.sandbox.policy import Support
 from ..result import Status
 from .executor import Executor
+from .session import Session
 
 _PRELUDE = "import ctypes, os, socket, subprocess, sys, threading, time\n"
 # The limits are lowered for the trial, so that passing them is quick and harmless.
@@ -51,7 +53,7 @@ def describe_system(cfg: CodeExecCfg) -> str:
 
 
 def examine(cfg: CodeExecCfg) -> Iterator[tuple[str, bool]]:
-    """Each protection, and whether it holds under `cfg` on this machine."""
+    """Each protection and each promise, and whether it holds under `cfg` on this machine."""
     limits = {name: value for name, value in _TRIAL_LIMITS.items() if getattr(cfg, name)}
     cfg = replace(cfg, kernelspec=None, preamble="", timeout=20, **limits)  # type: ignore[arg-type]
     with ExitStack() as stack:
@@ -62,6 +64,44 @@ def examine(cfg: CodeExecCfg) -> Iterator[tuple[str, bool]]:
             yield protection, not _succeeds(executor, attempt)
         with executor.session() as session:
             yield "time is limited", session.run("while 1: pass", 0.2).status is Status.TIMEOUT
+    with Executor(
+        replace(cfg, state="kept", on_timeout="rollback", max_memory_mb=None)
+    ) as executor:
+        for promise, trial in _TRIALS.items():
+            with executor.session() as session:
+                session.run(_PRELUDE + "kept = 41")
+                yield promise, trial(session)
+
+
+def _has_variables(session: Session) -> bool:
+    result = session.run("print(kept)")
+    return (result.stdout, result.recovery) == ("41\n", None)
+
+
+def _recovers(session: Session) -> bool:
+    session.run("while 1: pass", 0.2)
+    session.run("os.abort()")
+    return _has_variables(session)
+
+
+def _branches(session: Session) -> bool:
+    with suppress(ExecutorError), session.fork() as branch:
+        return _recovers(branch) and _has_variables(session)
+    return False
+
+
+def _lasts(session: Session) -> bool:
+    session.run("threading.Timer(60, int).start()")
+    statuses = {session.run("time.time()").status for _ in range(80)}
+    time.sleep(0.5)
+    return statuses == {Status.OK} and _has_variables(session)
+
+
+_TRIALS = {
+    "variables survive a timeout and a crash": _recovers,
+    "a session can be forked": _branches,
+    "a long session with a thread keeps its variables": _lasts,
+}
 
 
 def _succeeds(executor: Executor, code: str) -> bool:

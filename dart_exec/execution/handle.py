@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from ..errors import ConfigError, ExecutorError
@@ -34,8 +33,10 @@ class Handle:
 
     def make_folder(self) -> None:
         if not self.is_closed:
-            with suppress(FileExistsError):
-                os.mkdir(self.spec.scratch, 0o700)
+            try:
+                os.makedirs(self.spec.scratch, 0o700, exist_ok=True)
+            except OSError as error:
+                raise ExecutorError(f"A scratch folder cannot be made: {error}") from error
 
     def connect(self) -> Connection:
         self.check_open()

@@ -6,6 +6,7 @@ from contextlib import suppress
 from ..kernels.outcome import Cause, Outcome, Reply, Stop
 from ..kernels.process.scratch import MAX_FILES
 from ..result import CellResult, Recovery, Status, followed_by
+from ..support.terminal import as_displayed
 
 _STATUSES = {
     "ok": Status.OK,
@@ -30,10 +31,15 @@ def to_result(outcome: Outcome, *, is_script: bool = False) -> CellResult:
     else:
         reply, status = Reply(status="error"), _STATUSES.get(end.cause, Status.CRASHED)
         notice = f"{_reason(end)} {_AFTERMATH[recovery]}" if recovery else _reason(end)
+        if outcome.lost_threads:
+            notice += " Threads that earlier cells had started have ended."
+    stdout, stderr = outcome.stdout, outcome.stderr
+    if not is_script:
+        stdout, stderr = as_displayed(stdout), as_displayed(stderr)
     return CellResult(
         status,
-        outcome.stdout,
-        followed_by(followed_by(outcome.stderr, reply.traceback), notice),
+        stdout,
+        followed_by(followed_by(stderr, reply.traceback), notice),
         outcome.seconds,
         reply.error,
         notice,
@@ -42,7 +48,7 @@ def to_result(outcome: Outcome, *, is_script: bool = False) -> CellResult:
         reply.images,
         exception=reply.exception,
         traceback=reply.traceback,
-        raw_stderr=outcome.stderr,
+        raw_stderr=stderr,
     )
 
 

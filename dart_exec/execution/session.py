@@ -179,6 +179,9 @@ class Session:
                 raise InputError(
                     f"The {name} has {len(text):,} characters; the limit is {limit:,}."
                 )
+        most_mb = self._cfg.max_file_mb
+        if stdin and most_mb and len(stdin.encode(errors="replace")) > most_mb * 2**20:
+            raise InputError(f"The stdin is a file, and is larger than max_file_mb ({most_mb}).")
         if timeout is not None and not 0 < timeout < math.inf:
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         timeout = self._cfg.timeout if timeout is None else timeout

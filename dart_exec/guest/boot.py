@@ -24,6 +24,6 @@ if __name__ == "__main__":
     name, *arguments = sys.argv[1:]
     sys.argv = [""]
     top = name.partition(".")[0]
-    package = sys.modules[top] = types.ModuleType(top)
+    package = sys.modules.setdefault(top, types.ModuleType(top))
     package.__path__ = [GUEST if top == "_guest" else os.path.dirname(GUEST)]
     importlib.import_module(name).main(*arguments)

@@ -2,12 +2,13 @@
 
 import os
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
 from . import wire
 from .linux import snapshot
-from .python import pools, run_script, seeds, warmup
+from .python import pools, repeatable, run_script, seeds, warmup
 from .python.run_cell import Notebook
 
 _REHEARSED = [
@@ -20,8 +21,10 @@ class ForkKernel:
     """Made once in the fork server, which so does what every session would otherwise do."""
 
     def __init__(self, settings: wire.Message) -> None:
-        pools.adapt(settings["max_processes"])
         seeds.install()
+        repeatable.watch_entropy()
+        warmup.import_usual_submodules()
+        self._is_forking = False
         self.notebook = Notebook(settings)
         warmup.warm_up(["stdlib"], self.notebook)
         self.notebook.open()
@@ -44,18 +47,37 @@ class ForkKernel:
             _run_script(channel, notebook)
         # A child that kept the channel open would hide a crash from the supervisor.
         os.register_at_fork(after_in_child=lambda: None if self._is_forking else channel.close())
-        self._is_forking = False
+        revive: Callable[[], None] | None = None
         while True:
             request, fds = wire.receive(channel)
+            if revive:  # No sooner: until now, a new worker would have joined the snapshot's group.
+                notebook.resume(scratch)
+                revive()
+                revive = None
             if request["role"] != "snapshot":
                 wire.send(channel, notebook.run(request))
-                continue
-            self._is_forking = True
-            with notebook.children.ignoring_ours():
-                place = snapshot.Place(channel, lifeline, notebook.output_descriptors(), scratch)
-                if new_scratch := snapshot.take(place, request["descriptors"], fds):
-                    scratch = new_scratch
-                    notebook.resume(scratch)
+            elif request["threads"] > pools.python_threads():
+                snapshot.answer(channel, fds, "a library has threads, which a fork would lack")
+            else:
+                revival = pools.prepare_revival()
+                if new_scratch := self._take_snapshot(channel, lifeline, scratch, request, fds):
+                    scratch, revive = new_scratch, revival
+
+    def _take_snapshot(
+        self,
+        channel: socket.socket,
+        lifeline: int,
+        scratch: str,
+        request: wire.Message,
+        fds: list[int],
+    ) -> str | None:
+        place = snapshot.Place(channel, lifeline, self.notebook.output_descriptors(), scratch)
+        facts = {"loses_threads": pools.python_threads() > 1 and pools.has_other_threads()}
+        self._is_forking = True
+        try:
+            with self.notebook.children.ignoring_ours():
+                return snapshot.take(place, request["descriptors"], fds, facts)
+        finally:
             self._is_forking = False
 
 

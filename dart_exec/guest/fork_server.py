@@ -15,6 +15,7 @@ from contextlib import suppress
 
 from . import wire
 from .cleanup import Reaper
+from .compat import RUNTIME_DIR
 from .linux import confine, libc
 from .python import warmup
 
@@ -25,14 +26,14 @@ _DYING_SECONDS = 1
 class ForkServer:
     """Forks for each request, and reaps the forks that have ended."""
 
-    def __init__(self, channel: socket.socket, settings: wire.Message) -> None:
+    def __init__(self, channel: socket.socket, settings: wire.Message, fds: list[int]) -> None:
         self._channel, self._reaper = channel, Reaper()
         self._kernel = None
         if settings["kernel"] == "fork":
             from .fork_kernel import ForkKernel
 
             self._kernel = ForkKernel(settings)
-        self._confinement = confine.Confinement(settings)
+        self._confinement = confine.Confinement(settings, *fds)
         self._get_ready()
 
     def serve(self) -> None:
@@ -100,6 +101,7 @@ class ForkServer:
                 os.close(fd)
             os.chdir(job["scratch"])
             os.environ["HOME"] = os.environ["TMPDIR"] = job["scratch"]
+            os.environ[RUNTIME_DIR] = job["runtime_dir"]
             self._confinement.apply(job, ruleset)
         except Exception:
             wire.send(self._channel, {"fault": traceback.format_exc()})
@@ -120,7 +122,7 @@ def main(channel_fd: str) -> None:
     channel = socket.socket(fileno=int(channel_fd))
     channel.set_inheritable(False)
     with suppress(EOFError, ConnectionError):
-        settings, _ = wire.receive(channel)
+        settings, fds = wire.receive(channel)
         warmup.ensure_bytecode()
-        ForkServer(channel, settings).serve()
+        ForkServer(channel, settings, fds).serve()
     os._exit(0)

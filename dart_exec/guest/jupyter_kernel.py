@@ -10,7 +10,7 @@ from ipykernel.kernelapp import IPKernelApp
 from ipykernel.zmqshell import ZMQInteractiveShell
 
 from .linux import confine
-from .python import pools, run_script, seeds
+from .python import run_script, seeds
 from .python.run_cell import Notebook
 from .python.shell import PlainShell, shell_config
 
@@ -62,7 +62,6 @@ def main(connection_file: str, options: str) -> None:
     notebook = app.kernel.notebook = Notebook(settings, app.shell)
     notebook.open()
     notebook.begin(os.getcwd())
-    pools.adapt(settings["max_processes"])
     seeds.install()
     seeds.seed_all(settings["seed"])
     if settings["late_filter"]:

@@ -52,8 +52,10 @@ class ForkKernel(Kernel):
         if self._process and self._is_restored and await self._save():
             self._process.freeze()
 
-    async def become_branch_of(self, parent: Self) -> None:
+    async def become_branch_of(self, parent: Self, token: CancelToken) -> None:
         await parent._snapshot_now()
+        if parent._rollback_loses_threads():
+            raise ExecutorError("The session cannot be forked: a cell's thread is still running.")
         await self.folder.copy_from(parent.folder)
         self._seed, self._depth = parent._seed, parent._depth
         self._has_lost_state = parent._has_lost_state
@@ -64,10 +66,13 @@ class ForkKernel(Kernel):
         await self.prepare(_NO_CELL)
         if self._has_lost_state and not parent._has_lost_state:
             raise ExecutorError("The session cannot be forked: its snapshot was killed.")
+        if self._snapshot and self._snapshot.has_nameless_files:
+            self._is_exact = False  # Or a rollback would copy them anew from the parent.
 
     async def _snapshot_now(self) -> None:
         """Bring the whole state into a snapshot, so that a branch has nothing to replay."""
-        if self._snapshot and self._snapshot.is_alive and self._is_exact and not self._log:
+        is_current = self._is_exact and not self._log and not self._rollback_loses_threads()
+        if self._snapshot and self._snapshot.is_alive and is_current:
             return
         process = await self._restore(_NO_CELL)
         try:
@@ -141,8 +146,11 @@ class ForkKernel(Kernel):
     def _is_alive(self, process: GuestProcess) -> bool:
         return not process.channel.is_broken
 
+    def _rollback_loses_threads(self) -> bool:
+        return self._snapshot is not None and self._snapshot.loses_threads
+
     def _can_move(self) -> bool:
-        return not self._snapshot and not self._needs_snapshot()
+        return not self._snapshot and self._is_exact and not self._needs_snapshot()
 
     def _needs_snapshot(self) -> bool:
         if not self._plan.keeps_state:

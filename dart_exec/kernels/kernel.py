@@ -12,6 +12,7 @@ The log is *exact* while replaying it cannot be told from never having lost the 
 | a replay that fails | is killed | is dropped with its origin | `reset` |
 """
 
+import os
 import secrets
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -27,6 +28,7 @@ from .process.scratch import Folder
 
 INTERRUPT_SECONDS = 0.5
 _MAX_LOG_CHARS = 2**26
+_DISK_ERRORS = ("OSError", "FileNotFoundError", "OperationalError")  # tempfile's, and sqlite's.
 
 
 class Entry(NamedTuple):
@@ -43,7 +45,7 @@ class Kernel(ABC):
         self._launcher, self._plan, self._spec = launcher, launcher.plan, spec
         self._program = program
         self._limits = replace(self._plan.limits, max_memory_mb=spec.max_memory_mb)
-        self.folder = Folder(spec.scratch, spec.branches)
+        self.folder = Folder(spec.scratch, spec.branches, knows_relatives=not spec.has_lost_state)
         self._process: GuestProcess | None = None
         self._is_restored = False
         self._forget()
@@ -58,6 +60,8 @@ class Kernel(ABC):
 
     async def run(self, cell: Cell, token: CancelToken) -> Outcome | None:
         """None if the cell was cancelled. It has stopped by then."""
+        if cell.role == "script":
+            cell = cell._replace(code=self.folder.save_script(cell.code))
         end: Reply | Stop | None = None
         while end is None:
             process = await self._restore(cell)
@@ -68,6 +72,11 @@ class Kernel(ABC):
                 return None
             token.has_begun = True
             end = await self._attempt(process, cell, token)
+        return await self._conclude(process, cell, end)
+
+    async def _conclude(
+        self, process: GuestProcess, cell: Cell, end: Reply | Stop
+    ) -> Outcome | None:
         seconds = process.monitor.clock.wall
         recovery = Recovery.RESET if self._has_lost_state else None
         survives = isinstance(end, Reply)
@@ -76,11 +85,14 @@ class Kernel(ABC):
         else:
             way = await self._recovery(process, cell, end)
             survives, recovery = way is Recovery.INTERRUPTED, recovery or way
+        lost_threads = not survives and self._rollback_loses_threads()
         if survives:
             process.freeze()
         else:
             process.group.kill()
-        output = process.capture.take()
+        stdout, stderr = process.capture.take()
+        if cell.role == "script":  # Equal requests are to get equal answers.
+            stderr = stderr.replace(self.folder.path + os.sep, "")
         if not self._plan.keeps_state or cell.role == "script":
             await self.restart()
         elif not survives:
@@ -90,8 +102,13 @@ class Kernel(ABC):
         if isinstance(end, Stop) and end.cause is Cause.CANCELLED:
             self._has_lost_state = recovery is Recovery.RESET  # The next cell must tell.
             return None
+        may_be_the_disk = isinstance(end, Reply) and (
+            end.exception in _DISK_ERRORS or (cell.role == "script" and end.exit_code)
+        )
+        if may_be_the_disk:
+            await self.folder.check_disk()
         self._has_lost_state = False
-        return Outcome(end, *output, seconds, recovery)
+        return Outcome(end, stdout, stderr, seconds, recovery, lost_threads)
 
     @property
     def has_work_between_cells(self) -> bool:
@@ -101,7 +118,7 @@ class Kernel(ABC):
         """Do now what the next cell would otherwise wait for."""
 
     @abstractmethod
-    async def become_branch_of(self, parent: Self) -> None:
+    async def become_branch_of(self, parent: Self, token: CancelToken) -> None:
         """Take on a copy of the parent's state and folder. Raises if it would not be true."""
 
     async def restart(self) -> None:
@@ -143,6 +160,9 @@ class Kernel(ABC):
         """Make the log exact, if that can be done. False if the process was lost in trying."""
         return True
 
+    def _rollback_loses_threads(self) -> bool:
+        return False
+
     def _count(self, reply: Reply) -> None:
         """Take note of a cell that a replay would have to run."""
         self._is_exact = False
@@ -171,7 +191,9 @@ class Kernel(ABC):
             self._is_exact = False
 
     async def _recovery(self, process: GuestProcess, cell: Cell, stop: Stop) -> Recovery:
-        if self._is_exact:
+        # Without state there is nothing to roll back to but a new fork.
+        rolls_back = self._is_exact or (self._plan.kernel == "fork" and not self._plan.keeps_state)
+        if rolls_back:
             tries_interrupt = self._plan.interrupts and stop.cause is Cause.TIME
         else:
             tries_interrupt = stop.cause in (Cause.TIME, Cause.CANCELLED)
@@ -181,7 +203,7 @@ class Kernel(ABC):
         if self._log_chars > _MAX_LOG_CHARS:
             self._forget()
             return Recovery.RESET
-        return Recovery.ROLLED_BACK if self._is_exact else Recovery.REPLAYED
+        return Recovery.ROLLED_BACK if rolls_back else Recovery.REPLAYED
 
     async def _restore(self, cell: Cell) -> GuestProcess:
         """The session's process, in the session's state; or in none, if that is lost."""
@@ -219,6 +241,7 @@ class Kernel(ABC):
     def _job(self) -> dict[str, object]:
         return {
             "scratch": self.folder.path,
+            "runtime_dir": self.folder.branches,
             "seed": self._seed,
             "max_memory_mb": self._spec.max_memory_mb,
             "is_script": self._spec.is_script,

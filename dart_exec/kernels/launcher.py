@@ -38,6 +38,7 @@ class Launcher:
             "prefix": self.prefix,
             "is_confined": sandbox is not None,
             "filter": program.hex(),
+            "chmod": seccomp.for_chmod() if program else None,
         }
         self.servers = ForkServers(plan.python, plan.env, settings, workers)
 

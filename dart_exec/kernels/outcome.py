@@ -70,6 +70,7 @@ class Outcome(NamedTuple):
     stderr: str
     seconds: float = 0.0
     recovery: Recovery | None = None
+    lost_threads: bool = False
 
 
 class PreambleFailed(Exception):

@@ -13,7 +13,7 @@ from .interpreter import find_interpreter
 from .jupyter.kernelspecs import find_kernelspec
 from .sandbox import environment, policy
 
-_GUEST_SETTINGS = ("echo", "output_code_prefix", "max_image_bytes", "max_processes", "max_file_mb")
+_GUEST_SETTINGS = ("echo", "output_code_prefix", "max_image_bytes", "max_file_mb")
 _LONGEST_SOCKET_DIR = 60  # The whole path of a socket must fit in about 100 bytes.
 
 
@@ -34,14 +34,15 @@ def make_plan(cfg: CodeExecCfg) -> Plan:
     if not os.path.isdir(root) or not os.access(root, os.W_OK):
         raise ConfigError(f"scratch_dir {root!r} is not a folder that can be written.")
     preamble = Cell(cfg.preamble, max(cfg.timeout, START_SECONDS), role="preamble")
+    sandbox = policy.decide(cfg, python, spec.paths if spec else [])
     return Plan(
         kernel=kernel,
         kernelspec=spec,
         python=python.executable,
-        env=environment.variables(python, cfg.pass_env) | {"TMPDIR": root},
+        env=environment.for_cells(cfg, python, policy.refusals(sandbox)) | {"TMPDIR": root},
         guest={name: getattr(cfg, name) for name in _GUEST_SETTINGS},
         limits=Limits(**{each.name: getattr(cfg, each.name) for each in fields(Limits)}),
-        sandbox=policy.decide(cfg, python, spec.paths if spec else []),
+        sandbox=sandbox,
         preamble=preamble if cfg.preamble else None,
         keeps_state=cfg.state == "kept",
         interrupts=cfg.on_timeout == "interrupt",

@@ -62,7 +62,7 @@ class SupervisedSession:
         async with self._workers:
             if not token.is_cancelled:
                 token.has_begun = True
-                await branch.kernel.become_branch_of(self.kernel)
+                await branch.kernel.become_branch_of(self.kernel, token)
         return True
 
     async def restart(self) -> bool:

@@ -80,6 +80,7 @@ def create_app(service: Service) -> FastAPI:
 
     @app.get("/health")
     async def health() -> Response:
+        await asyncio.to_thread(service.check_health)
         return respond({"status": "healthy"})
 
     @app.get("/metrics")
@@ -106,7 +107,7 @@ class _Server(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit and sig == signal.SIGINT:
-            os._exit(128 + sig)  # A second Ctrl-C waits for nobody. The fork servers clean up.
+            os._exit(128 + sig)  # A second Ctrl-C waits for nobody. The supervisor cleans up.
         super().handle_exit(sig, frame)
 
 

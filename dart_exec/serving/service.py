@@ -1,6 +1,7 @@
 """What the HTTP protocols share: one executor, its queue, the server's maxima, and metrics."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
@@ -9,10 +10,13 @@ from dataclasses import dataclass, replace
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from ..config import CodeExecCfg
+from ..errors import ExecutorError
 from ..execution.executor import Executor, script_session
 from ..execution.session import Session
 from ..execution.workers import worker_count
 from ..result import CellResult, Status, stderr_without_notice
+
+_log = logging.getLogger(__name__)
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -91,6 +95,15 @@ class Service:
             yield
         finally:
             self._workers.release()
+
+    def check_health(self) -> None:
+        """Refuses if a session could not write in its folder."""
+        try:
+            with self.executor.session() as session:
+                (session.scratch / "probe").write_bytes(bytes(4096))
+        except (OSError, ExecutorError) as error:
+            _log.error("The scratch disk cannot be written: %s", error)
+            raise Refusal(503, f"The scratch disk cannot be written: {error}") from None
 
     def timeout(self, asked: float) -> float:
         return min(asked, self.options.max_timeout)

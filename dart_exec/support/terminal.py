@@ -3,7 +3,33 @@
 import re
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_RETURN = re.compile(r"\r(?!\n)")
+_MOVES = re.compile(r"(\r\n|\r|\n|\x1b\[A|\x1b\[2?K)")
 
 
 def without_colours(text: str) -> str:
     return _COLOURS.sub("", text)
+
+
+def as_displayed(text: str) -> str:
+    """What is left on the screen of lines that were redrawn, as a progress bar's are."""
+    if "\r" not in text or not _RETURN.search(text):
+        return text
+    lines, row, column = [""], 0, 0
+    for piece in _MOVES.split(text):
+        if piece in ("\n", "\r\n"):
+            row, column = row + 1, 0
+            if row == len(lines):
+                lines.append("")
+        elif piece == "\r":
+            column = 0
+        elif piece == "\x1b[A":
+            row = max(0, row - 1)
+        elif piece in ("\x1b[K", "\x1b[2K"):
+            lines[row] = lines[row][:column] if piece == "\x1b[K" else ""
+        elif piece:
+            line, end = lines[row], column + len(piece)
+            new = line[:column].ljust(column) + piece + line[end:]
+            # Spaces are how a longer line is rubbed out.
+            lines[row], column = new.rstrip(" ") if column < len(line) else new, end
+    return "\n".join(lines)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import resource
+import socket
 import struct
 import sys
 from contextlib import suppress
@@ -19,13 +20,15 @@ _SCRIPT_STACKS = 4096 * MIB  # What it fills of them is still held to its limit,
 _LANDLOCK_RESTRICT_SELF = 446
 _SECCOMP_MODE_FILTER = 2
 _SET_MODE_FILTER = _ALL_THREADS = 1
+_NEW_LISTENER = 8
 _CAPABILITIES_V3 = struct.pack("Ii", 0x20080522, 0)
 
 
 class Confinement:
     """Made once in the fork server, and applied in each of its forks."""
 
-    def __init__(self, settings: Message) -> None:
+    def __init__(self, settings: Message, line: int) -> None:
+        """On the socket `line` the supervisor gets the means to answer `chmod`."""
         self._is_confined = settings["is_confined"] and sys.platform == "linux"
         self._forks_kernels = settings["kernel"] == "fork"
         self._max_file_mb = settings["max_file_mb"]
@@ -41,6 +44,8 @@ class Confinement:
             libc.call("capset", _CAPABILITIES_V3, bytes(24))
             if settings["filter"]:
                 load_filter(bytes.fromhex(settings["filter"]))
+                _hand_over_chmod(settings["chmod"], line)
+        os.close(line)
 
     def measure(self) -> None:
         """Note what the fork server holds, since that does not count against its kernels."""
@@ -86,11 +91,28 @@ def _limit(kind: int, value: int, slack: int = 0) -> None:
     resource.setrlimit(kind, (min(value, hard), hard))
 
 
+def _hand_over_chmod(programs: Message, line: int) -> None:
+    asking = bytes.fromhex(programs["asking"])
+    header = _header(asking)
+    try:
+        listener = libc.call("syscall", programs["call"], _SET_MODE_FILTER, _NEW_LISTENER, header)
+    except OSError:  # Before Linux 5.0, or where a container's runtime is the listener already.
+        load_filter(bytes.fromhex(programs["ignoring"]))
+        return
+    with socket.socket(fileno=os.dup(line)) as supervisor:
+        socket.send_fds(supervisor, [b"!"], [listener])
+    os.close(listener)
+
+
 def load_filter(program: bytes, seccomp_call: int | None = None) -> None:
     """Load a seccomp program: for this thread, or for all, given the system call's number."""
-    address = ctypes.cast(ctypes.c_char_p(program), ctypes.c_void_p).value
-    header = struct.pack("HP", len(program) // 8, address)
     if seccomp_call is None:
-        libc.prctl(libc.PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header)
-    elif libc.call("syscall", seccomp_call, _SET_MODE_FILTER, _ALL_THREADS, header):
+        libc.prctl(libc.PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, _header(program))
+    elif libc.call("syscall", seccomp_call, _SET_MODE_FILTER, _ALL_THREADS, _header(program)):
         raise OSError("A thread could not be put under the seccomp filter.")
+
+
+def _header(program: bytes) -> bytes:
+    """It points into `program`, which must be kept alive."""
+    address = ctypes.cast(ctypes.c_char_p(program), ctypes.c_void_p).value
+    return struct.pack("HP", len(program) // 8, address)

@@ -6,6 +6,7 @@ import stat
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from types import ModuleType
 from typing import NamedTuple
 
 _KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK
@@ -58,8 +59,11 @@ def restore(held: OpenFiles, old: str, new: str) -> None:
         return
     for name, value in os.environ.items():
         if old in value:
-            os.environ[name] = value.replace(old, new)
+            os.environ[name] = os.pathsep.join(map(moved, value.split(os.pathsep)))
     sys.path[:] = [moved(entry) if isinstance(entry, str) else entry for entry in sys.path]
+    for module in list(sys.modules.values()) if os.listdir(new) else ():
+        if type(module) is ModuleType and type(search := vars(module).get("__path__")) is list:
+            search[:] = map(moved, search)
     tempfile = sys.modules.get("tempfile")
     if tempfile and isinstance(tempfile.tempdir, str):
         vars(tempfile)["tempdir"] = moved(tempfile.tempdir)

@@ -23,8 +23,8 @@ class Place(NamedTuple):
     scratch: str
 
 
-def take(place: Place, descriptors: list[int], fds: list[int]) -> str | None:
-    """Leave a snapshot, whose channel and lifeline are `fds`.
+def take(place: Place, descriptors: list[int], fds: list[int], facts: wire.Message) -> str | None:
+    """Leave a snapshot, whose channel and lifeline are `fds`, and which says `facts` of itself.
 
     Returns None in the kernel. In each kernel that is made from it, it returns that one's folder.
     """
@@ -37,7 +37,7 @@ def take(place: Place, descriptors: list[int], fds: list[int]) -> str | None:
         if not _fork_twice(place.channel, fds):
             return None
         try:
-            return _sleep(place, files, fds)
+            return _sleep(place, files, fds, facts)
         except BaseException as error:
             wire.send(place.channel, {"fault": repr(error)})
             raise
@@ -47,10 +47,11 @@ def take(place: Place, descriptors: list[int], fds: list[int]) -> str | None:
             gc.enable()
 
 
-def _sleep(place: Place, files: relocate.OpenFiles, fds: list[int]) -> str:
+def _sleep(place: Place, files: relocate.OpenFiles, fds: list[int], facts: wire.Message) -> str:
     nowhere = os.open(os.devnull, os.O_WRONLY)
     _plug_in(place, *[*fds, nowhere, os.dup(nowhere)])
-    wire.send(place.channel, {"pid": os.getpid()})
+    facts["has_nameless_files"] = any(file.path is None for file in files.files)
+    wire.send(place.channel, facts | {"pid": os.getpid()})
     while True:
         request, fds = wire.receive(place.channel)
         if _fork_twice(place.channel, fds):
@@ -72,7 +73,7 @@ def _plug_in(place: Place, channel: int, lifeline: int, stdout: int, stderr: int
 
 def _fork_twice(channel: socket.socket, fds: list[int]) -> bool:
     """True in the fork. It is the supervisor's child, or a cell's `os.wait()` would block on it."""
-    answer = {}
+    fault = None
     try:
         if not (middle := _fork()):
             try:
@@ -85,11 +86,16 @@ def _fork_twice(channel: socket.socket, fds: list[int]) -> bool:
     except ChildProcessError:  # A cell has had SIGCHLD ignored.
         pass
     except OSError as error:
-        answer = {"fault": str(error)}
+        fault = str(error)
+    answer(channel, fds, fault)
+    return False
+
+
+def answer(channel: socket.socket, fds: list[int], fault: str | None) -> None:
+    """End a request for a fork. `fault` says why there is none."""
     for fd in fds:
         os.close(fd)
-    wire.send(channel, answer)
-    return False
+    wire.send(channel, {"fault": fault} if fault else {})
 
 
 def _fork() -> int:

@@ -1,38 +1,65 @@
-"""Makes `multiprocessing` work without /dev/shm, where a trainer's shared tensors live."""
+"""Gives Python's own pools new workers in a kernel made from a snapshot, which has no threads."""
 
-import _multiprocessing
-import ctypes
-import mmap
-import os
+import gc
+import queue
 import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from ..linux import libc
-from .imports import when_imported
-
-_SemLock: Any = _multiprocessing.SemLock
+_REVIVED = ("concurrent.futures.", "multiprocessing.", "joblib.externals.loky.", "tqdm.")
 
 
-class _AnonymousSemLock(_SemLock):  # type: ignore[misc]
-    """A semaphore in memory that forked children share, not in a named file."""
-
-    def __new__(cls, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> Any:
-        if not unlink:
-            raise OSError("Only the 'fork' start method of multiprocessing works here.")
-        memory = mmap.mmap(-1, mmap.PAGESIZE)
-        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-        libc.call("sem_init", address, 1, value)
-        lock = cls._rebuild(address, kind, maxvalue, None)
-        lock.memory = memory
-        return lock
+def python_threads() -> int:
+    return len(sys._current_frames())
 
 
-def adapt(max_processes: int | None) -> None:
-    if sys.platform == "linux":
-        vars(_multiprocessing)["SemLock"] = _AnonymousSemLock
-        when_imported("multiprocessing.heap", lambda heap: heap.Arena._dir_candidates.clear())
-    if max_processes:
-        # A bare `Pool()` starts one process per core, and cluster nodes have hundreds.
-        cores = max(1, min(os.cpu_count() or 1, max_processes // 4))
-        for name in vars(os).keys() & {"cpu_count", "process_cpu_count"}:
-            setattr(os, name, lambda: cores)
+def has_other_threads() -> bool:
+    """Whether a thread lives that is not a pool's idle worker, and so cannot be brought back."""
+    for thread, frame in sys._current_frames().items():
+        modules = [str(each.f_globals.get("__name__")) for each, _ in traceback.walk_stack(frame)]
+        callers = [name for name in modules if name != "threading"]
+        is_a_pools = callers and callers[-1].startswith(_REVIVED) and "__main__" not in callers
+        if thread != threading.get_ident() and not is_a_pools:
+            return True
+    return False
+
+
+def prepare_revival() -> Callable[[], None]:
+    """Call it before a snapshot, and what it returns in each kernel that is made from that."""
+    ipc = sys.modules.get("_guest.compat.ipc")
+    return partial(_revive, ipc, ipc.save_semaphores() if ipc else [], python_threads() > 1)
+
+
+def _revive(ipc: Any, semaphores: list[Any], had_threads: bool) -> None:
+    if ipc:
+        ipc.restore_semaphores(semaphores)
+        sys.modules["multiprocessing.process"]._children.clear()
+    if not had_threads:
+        return
+    if loky := sys.modules.get("joblib.externals.loky.reusable_executor"):
+        vars(loky)["_executor"] = None  # joblib makes a new one when it needs one.
+    objects = gc.get_objects()
+    for each in _instances(objects, "multiprocessing.queues", "Queue"):
+        if not each._closed:
+            each._after_fork()
+    for pool in _instances(objects, "concurrent.futures.thread", "ThreadPoolExecutor"):
+        pool._threads, pool._work_queue = set(), queue.SimpleQueue()
+        pool._idle_semaphore = threading.Semaphore(0)
+    for pool in _instances(objects, "concurrent.futures.process", "ProcessPoolExecutor"):
+        if not pool._shutdown_thread:
+            options = pool._max_workers, pool._mp_context, pool._initializer, pool._initargs
+            sys.modules["concurrent.futures.process"].ProcessPoolExecutor.__init__(pool, *options)
+    for pool in _instances(objects, "multiprocessing.pool", "Pool"):
+        if pool._state == "RUN":
+            pool._terminate.cancel()
+            options = pool._processes, pool._initializer, pool._initargs, pool._maxtasksperchild
+            sys.modules["multiprocessing.pool"].Pool.__init__(pool, *options, pool._ctx)
+
+
+def _instances(objects: list[Any], module: str, name: str) -> Iterator[Any]:
+    if kind := getattr(sys.modules.get(module), name, None):
+        # Not `isinstance`, which would ask every object, proxies too, for its class.
+        yield from (each for each in objects if kind in type(each).__mro__)

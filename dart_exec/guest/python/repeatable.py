@@ -6,8 +6,11 @@ it can be replayed. A wrong "no" costs a few milliseconds, so any doubt is a "no
 
 import ast
 import builtins
+import functools
+import os
+import random
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -32,13 +35,37 @@ _DOUBTFUL = re.compile(
     | \w*plot(3d|ting|_\w+)?\w* | preview | (doc|run)?test(s|ing)? | utilities | interactive
     | init_(printing|session) | pager_print | print_gtk | autowrap | codegen | crypto
     | io | datasets | stats | optimize | sparse | cluster | spatial | interpolate | signal | qmc\w*
-    | clarkson\w*
+    | clarkson\w* | interpolative
     """,
     re.VERBOSE,
 )
+# sympy evaluates strings, and numpy reads the clock for two of them.
+_DOUBTFUL_TEXTS = ("__import__", "open(", "eval(", "exec(", "await", "now'", 'now"', "today")
 _SCALARS = frozenset([int, float, complex, bool, str, bytes, type(None)])
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _BUILTINS = vars(builtins).copy()
+
+_entropy_draws = 0
+
+
+def watch_entropy() -> None:
+    """No list of names can cover what libraries do inside, as sympy's `randMatrix` does."""
+
+    def counted(draw: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(draw)
+        def count_and_draw(*args: Any, **kwargs: Any) -> Any:
+            global _entropy_draws
+            _entropy_draws += 1
+            return draw(*args, **kwargs)
+
+        return count_and_draw
+
+    vars(random)["_urandom"] = counted(os.urandom)  # numpy's generators start from it.
+    random.Random.seed = counted(random.Random.seed)  # type: ignore[method-assign]
+
+
+def entropy_draws() -> int:
+    return _entropy_draws
 
 
 class Judge:
@@ -56,8 +83,7 @@ class Judge:
         if (
             any(map(_DOUBTFUL.fullmatch, words))
             or any(module.partition(".")[0] not in _MODULES for module in modules)
-            # sympy evaluates strings.
-            or any(word in source for word in ("__import__", "open(", "eval(", "exec(", "await"))
+            or any(text in source for text in _DOUBTFUL_TEXTS)
         ):
             self.doubt()
             return False

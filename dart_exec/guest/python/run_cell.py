@@ -23,13 +23,15 @@ from contextlib import contextmanager, suppress
 from time import process_time
 from typing import Any
 
+from ..compat import RUNTIME_DIR
+from ..compat.imports import when_imported
+from ..linux import libc
 from ..linux.confine import Reserve
 from ..wire import MAX_TRACEBACK_CHARS, Message
 from . import seeds, tracebacks
 from .children import Children
-from .imports import when_imported
 from .printer import load_printer
-from .repeatable import Judge
+from .repeatable import Judge, entropy_draws
 from .streams import Output, set_stdin
 
 _MAX_ERROR_CHARS = 2000
@@ -68,6 +70,7 @@ class Notebook:
         vars(builtins).update(display=self._display, __IPYTHON__=True)
         self._hidden = self._names.copy()
         self._judge = Judge(self._names)
+        self._temp_dir = os.environ["TMPDIR"]
         self.shell: Any = None
         if shell:
             self._adopt(shell)
@@ -75,9 +78,11 @@ class Notebook:
 
     def get_ipython(self) -> Any:
         if not self.shell:
-            from .shell import new_shell
+            with _as_at_the_start():
+                from .shell import new_shell
 
-            self._adopt(new_shell(self._main, self._hidden, self._settings["prefix"]))
+                prefix = self._settings["prefix"]
+                self._adopt(new_shell(self._main, self._hidden, self._temp_dir, prefix))
         return self.shell
 
     def _display(self, *objects: object, **options: Any) -> Any:
@@ -97,6 +102,7 @@ class Notebook:
     def open(self) -> None:
         """Take over this process's settings. A fork server does it for all its kernels."""
         set_stdin("")
+        libc.unbuffer_stdout()
         sys.displayhook = sys.__displayhook__
         sys.set_int_max_str_digits(0)
         sys.path.append("")  # Modules that a cell has written can be imported.
@@ -109,6 +115,7 @@ class Notebook:
         self._stdout.take_over()
         self._stderr.take_over()
         self._names["_dh"][:] = [scratch]
+        self._temp_dir = os.environ.get(RUNTIME_DIR, self._temp_dir)
 
     @contextmanager
     def rehearsal(self, nowhere: Any) -> Iterator[None]:
@@ -183,7 +190,8 @@ class Notebook:
         self._stdout.repair()
         self._stderr.repair()
         reply["spawned"] = self.children.may_exist()
-        if self._is_repeatable and not reply["spawned"] and self._stdout.is_repeatable():
+        is_repeatable = self._is_repeatable and self._draws == entropy_draws()
+        if is_repeatable and not reply["spawned"] and self._stdout.is_repeatable():
             reply["replay_seconds"] = process_time() - started
         else:
             set_stdin("")  # Now, or a descriptor of ours would take the place of a closed 0.
@@ -216,6 +224,7 @@ class Notebook:
         if expression:
             parts.append(self._compile(expression, name, "eval"))
         self._is_repeatable = self._judge.is_repeatable(code, tree, parts) and not request["stdin"]
+        self._draws = entropy_draws()
         self._evaluate(parts[0])
         if expression:
             self._show(self._evaluate(parts[1]))
@@ -312,6 +321,23 @@ class Notebook:
         for name, text in (texts | {"traceback": traceback}).items():
             self._reply[name] = text.encode(errors="backslashreplace").decode()
         self._reply["status"] = "error"
+
+
+@contextmanager
+def _as_at_the_start() -> Iterator[None]:
+    """Cells may have lowered the recursion limit, or deleted the working folder."""
+    limit, folder = sys.getrecursionlimit(), os.open(".", os.O_PATH)
+    sys.setrecursionlimit(max(limit, 3000))
+    try:
+        try:
+            os.getcwd()
+        except OSError:
+            os.chdir("/")
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+        os.fchdir(folder)
+        os.close(folder)
 
 
 def _new_main() -> types.ModuleType:

@@ -18,12 +18,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from ..compat import imports
 from ..linux import libc
 from ..wire import Message
-from . import imports
 from .streams import set_stdin
-
-FILE_NAME = "__script__.py"
 
 _DEFAULT_FILTERS: list[tuple[Any, type[Warning], str]] = [
     ("ignore", ResourceWarning, ""),
@@ -38,12 +36,11 @@ _BUFFERED = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
 _show_warning = warnings.showwarning
 
 
-def _save(request: Message) -> str:
+def _prepare(request: Message) -> str:
+    """Returns the script's path. The supervisor has saved it."""
     set_stdin(request["stdin"])
     os.environ["MPLBACKEND"] = "agg"
-    with open(FILE_NAME, "w", encoding="utf-8", errors="surrogatepass") as file:
-        file.write(request["code"])
-    return os.path.abspath(FILE_NAME)
+    return str(request["code"])
 
 
 def _reply(code: int) -> Message:
@@ -54,12 +51,12 @@ def run_in_subprocess(request: Message) -> Message:
     """For a kernel whose own threads and event loop the script would meet."""
     import subprocess  # Not at the top: the fork server is to stay small.
 
-    return _reply(subprocess.call([sys.executable, _save(request)]))
+    return _reply(subprocess.call([sys.executable, _prepare(request)]))
 
 
 def run_here(request: Message, shell: Any) -> Message:
     """This spares it the start of a new Python, and the import of whatever is warm."""
-    pid, path = os.getpid(), _save(request)
+    pid, path = os.getpid(), _prepare(request)
     _undo_notebook(path, shell)
     vars(threading)["stack_size"] = _stack_size
     _spare_our_frames()

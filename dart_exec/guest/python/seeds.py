@@ -4,7 +4,7 @@ import random
 import sys
 from typing import Any
 
-from .imports import when_imported
+from ..compat.imports import when_imported
 
 _seed = 0
 

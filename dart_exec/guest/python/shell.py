@@ -67,11 +67,13 @@ class Publisher(DisplayPublisher):
         """What has been printed stays printed."""
 
 
-def new_shell(main: types.ModuleType, hidden: dict[str, Any], prefix: str) -> PlainShell:
+def new_shell(
+    main: types.ModuleType, hidden: dict[str, Any], place: str, prefix: str
+) -> PlainShell:
     """A shell for a notebook that may have run cells already. `%who` leaves out `hidden`."""
     names, before = vars(main), vars(main).copy()
     cached = tempfile.tempdir  # In a fork server it must stay unset, for the sessions' sake.
-    with tempfile.TemporaryDirectory(prefix=prefix) as folder:
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=place) as folder:
         shell = PlainShell.instance(config=shell_config(), ipython_dir=folder, user_module=main)
     tempfile.tempdir = cached
     for name in names.keys() - before.keys():

@@ -75,10 +75,7 @@ def set_stdin(text: str) -> None:
     """Put `text` behind descriptor 0 too, for `open(0)` and for subprocesses."""
     vars(sys)["stdin"] = None  # First: a stream of the cell's own closes 0 when it is dropped.
     if text:
-        import tempfile
-
-        fd, path = tempfile.mkstemp()
-        os.unlink(path)
+        fd = _nameless_file()
         with open(fd, "wb", closefd=False) as file:
             file.write(text.encode(errors="replace"))
             file.seek(0)
@@ -92,3 +89,13 @@ def set_stdin(text: str) -> None:
     stream: Any = open(0, encoding="utf-8", newline="\n", closefd=False)  # noqa: SIM115
     stream.buffer.raw.name = "<stdin>"
     vars(sys).update(stdin=stream, __stdin__=stream)
+
+
+def _nameless_file() -> int:
+    if sys.platform == "linux":
+        return os.memfd_create("stdin")  # It needs no room on the scratch disk.
+    import tempfile
+
+    fd, path = tempfile.mkstemp()
+    os.unlink(path)
+    return fd

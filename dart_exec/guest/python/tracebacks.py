@@ -57,4 +57,5 @@ def _is_machinery(frame: FrameSummary) -> bool:
 def _relative(filename: str) -> str:
     """Without the library's folder, which differs between machines and wastes tokens."""
     folders = [folder + os.sep for folder in sys.path if isinstance(folder, str) and folder]
+    folders.append(os.environ.get("HOME", "") + os.sep)  # For a module that a cell has written.
     return min((filename.removeprefix(folder) for folder in folders), key=len, default=filename)

@@ -4,9 +4,11 @@ import importlib.util
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ..boot import guest_command
+from ..compat.imports import when_imported
 
 _STDLIB = "bisect cmath collections copy datetime decimal fractions heapq itertools math statistics"
 
@@ -58,6 +60,16 @@ def warm_up(libraries: list[str], notebook: Any) -> None:
                 notebook.format(value)
     if "sympy" in libraries and "sympy" in sys.modules:
         sys.modules["sympy.core.cache"].clear_cache()  # No session is to find a result ready-made.
+
+
+def import_usual_submodules() -> None:
+    """A notebook has loaded these, so that models get by with `import urllib`."""
+    for name in ("concurrent.futures", "email.utils", "urllib.parse"):
+        when_imported(name.partition(".")[0], partial(_import, name))
+
+
+def _import(name: str, package: object) -> None:
+    importlib.import_module(name)
 
 
 def ensure_bytecode() -> None:

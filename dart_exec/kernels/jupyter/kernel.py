@@ -40,13 +40,15 @@ class JupyterKernel(Kernel):
             raise InputError(f"{what} needs one of our Python kernels, not a named kernelspec.")
         await super().prepare(cell)
 
-    async def become_branch_of(self, parent: Self) -> None:
+    async def become_branch_of(self, parent: Self, token: CancelToken) -> None:
+        if task := asyncio.current_task():
+            token.wake = task.cancel  # The replay can be cut short: it does not touch the parent.
         self._seed, self._has_lost_state = parent._seed, parent._has_lost_state
         self._log, self._log_chars = parent._log.copy(), parent._log_chars
         if self._spec.seed is not None:
             self._log.append(Entry(seed_cell(self._spec.seed), "ok"))
-        # The cells first ran in an empty folder, unless the caller had put files in it.
-        for starts_with_files in (False, True):
+        # The cells may need files that the caller gave, or fail on those that they made.
+        for starts_with_files in (True, False):
             await self._end_process()
             await self.folder.empty()
             if starts_with_files:

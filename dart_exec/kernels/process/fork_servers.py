@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -16,6 +17,7 @@ from ...errors import ExecutorError
 from ...guest.boot import guest_command
 from ...guest.wire import Message
 from ..base import START_SECONDS
+from ..sandbox import chmod
 from .channel import BrokenChannel, Channel
 from .procfs import Process
 
@@ -148,7 +150,10 @@ class ForkServers:
                 pass_fds=[far_end.fileno()],
             )
         process.returncode = 0  # The supervisor reaps it with all the others.
-        channel.send(self._settings)
-        if not (hello := await channel.receive(START_SECONDS)):
-            raise ExecutorError(f"No fork server started within {START_SECONDS} s.")
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            channel.send(self._settings, [theirs.fileno()])
+            if not (hello := await channel.receive(START_SECONDS)):
+                raise ExecutorError(f"No fork server started within {START_SECONDS} s.")
+            chmod.serve(ours)
         return hello

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from ...guest.wire import MAX_TRACEBACK_CHARS
 from ..base import Limits
 from ..outcome import Cause, Reply, Stop
+from ..sandbox import chmod
 from . import children
 from .capture import Capture
 from .channel import BrokenChannel, Channel
@@ -68,6 +69,7 @@ class GuestProcess:
         self._limits, self._ask_parent = limits, born.exit_code
         self._is_frozen = self.is_polled = False
         channel.on_break = self._on_break
+        chmod.folders[born.group.leader] = folder.path, folder.branches
 
     @classmethod
     async def start(cls, origin: Origin, limits: Limits, folder: Folder) -> "GuestProcess":
@@ -131,6 +133,7 @@ class GuestProcess:
         self.group.kill()
         self.channel.close()
         self.capture.close()
+        chmod.folders.pop(self.group.leader, None)
         deadline = time.monotonic() + _DYING_SECONDS
         while not self._is_frozen and time.monotonic() < deadline:
             if all(process.is_dead for process in self.group.members(max_age=0)):

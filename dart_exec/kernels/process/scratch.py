@@ -17,6 +17,8 @@ MAX_FILES = 10_000
 """Also bounds the time that one measurement takes."""
 _FEW_FILES = 100
 _REST = 5
+_LEAST_SPACE = 2**18
+_SCRIPT_NAME = "__script__.py"
 
 
 class Folder:
@@ -29,10 +31,12 @@ class Folder:
     _in_use: ClassVar[dict[str, set[str]]] = {}
     """The open sessions' folders, by their `branches`."""
 
-    def __init__(self, path: str, branches: str) -> None:
+    def __init__(self, path: str, branches: str, knows_relatives: bool) -> None:
+        """A supervisor that has replaced a dead one does not know which relatives are open."""
         self.path, self.branches = path, branches
         self._relatives = self._in_use.setdefault(branches, set())
         self._relatives.add(path)
+        self._knows_relatives = knows_relatives
         self._size: float = 0
         self._rests_until = 0.0
 
@@ -44,6 +48,28 @@ class Folder:
                 if not _is_folder(path):  # A branch can put a link in the place of its folder.
                     os.unlink(path)
                     os.mkdir(path, 0o700)
+
+    def save_script(self, code: str) -> str:
+        """Here and not in the kernel, so that a failure is ours and not the script's."""
+        self.make()
+        path = os.path.join(self.path, _SCRIPT_NAME)
+        with open(path, "w", encoding="utf-8", errors="surrogatepass") as file:
+            file.write(code)
+        return path
+
+    async def check_disk(self) -> None:
+        """Raises if the disk is read-only or full, unless this session is what has filled it."""
+        self.make()
+        disk = os.statvfs(self.branches)
+        used = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+        lacks_space = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_SPACE
+        if disk.f_flag & os.ST_RDONLY:
+            why = "read-only"
+        elif (lacks_space and await self.size() < used / 2) or (disk.f_files and not disk.f_favail):
+            why = "full"
+        else:
+            return
+        raise ExecutorError(f"A cell failed, and the disk of {self.path} is {why}.")
 
     async def size(self) -> float:
         """The bytes in it. A folder of many files is measured only a fifth of the time."""
@@ -78,12 +104,14 @@ class Folder:
     async def remove(self) -> None:
         await _remove(self.path)
         self._relatives.discard(self.path)
-        if not self._relatives and self._in_use.pop(self.branches, None) is not None:
-            await _remove(self.branches)
+        if not self._relatives:
+            self._in_use.pop(self.branches, None)
+            if self._knows_relatives:
+                await _remove(self.branches)
 
     def _entries(self) -> list[str]:
         paths: list[str] = []
-        for folder in (self.path, self.branches):
+        for folder in (self.path, self.branches) if self._knows_relatives else (self.path,):
             if _is_folder(folder):
                 with suppress(FileNotFoundError):
                     paths += [os.path.join(folder, name) for name in os.listdir(folder)]

@@ -15,12 +15,19 @@ from .guest_process import Born, GuestProcess
 from .procfs import Process, ProcessGroup
 
 _FORK_SECONDS = 30
+_FORK_SAFE_THREADS = (b"jemalloc_bg_thd",)  # pyarrow, and so pandas, starts it on import.
 
 
 class Snapshot:
-    """Keeps a session's state at one moment, for as long as any session rests on it."""
+    """Keeps a session's state at one moment, for as long as any session rests on it.
+
+    Attributes:
+        loses_threads: Whether the kernel had threads of a cell's own, which its forks lack.
+        has_nameless_files: Whether it holds deleted files open, which a branch must copy.
+    """
 
     def __init__(self, channel: Channel, group: ProcessGroup, base_memory: int) -> None:
+        self.loses_threads = self.has_nameless_files = False
         self._channel, self._group, self._base_memory = channel, group, base_memory
         self._lock = asyncio.Lock()
         self._users = 1
@@ -33,12 +40,20 @@ class Snapshot:
             line = Channel()
             on_failure.callback(line.close)
             always.callback(os.close, lifeline := children.new_lifeline())
-            request = {"role": "snapshot", "descriptors": process.descriptors()}
-            group = await _fork(kernel.channel, kernel.group, request, line, [lifeline])
+            names = process.thread_names() if process.threads > 1 else []
+            request = {
+                "role": "snapshot",
+                "descriptors": process.descriptors(),
+                "threads": sum(not name.startswith(_FORK_SAFE_THREADS) for name in names),
+            }
+            group, hello = await _fork(kernel.channel, kernel.group, request, line, [lifeline])
             children.tie(lifeline, group)
             group.signal(signal.SIGSTOP)
             on_failure.pop_all()
-        return cls(line, group, kernel.monitor.base_memory)
+        snapshot = cls(line, group, kernel.monitor.base_memory)
+        snapshot.loses_threads = bool(hello.get("loses_threads"))
+        snapshot.has_nameless_files = bool(hello.get("has_nameless_files"))
+        return snapshot
 
     @property
     def is_alive(self) -> bool:
@@ -63,7 +78,7 @@ class Snapshot:
                 self._group.signal(signal.SIGCONT)
                 try:
                     request = {"scratch": scratch}
-                    group = await _fork(self._channel, self._group, request, line, fds)
+                    group, _ = await _fork(self._channel, self._group, request, line, fds)
                 except BrokenChannel:
                     self._end()
                     raise
@@ -81,7 +96,7 @@ class Snapshot:
 
 async def _fork(
     channel: Channel, group: ProcessGroup, request: Message, line: Channel, fds: Sequence[int]
-) -> ProcessGroup:
+) -> tuple[ProcessGroup, Message]:
     """Have a guest fork twice, so that we adopt the fork and can give it a group of its own."""
     if line.is_broken:
         raise ExecutorError("The session is closed.")
@@ -95,5 +110,5 @@ async def _fork(
         hello = {}
     if not (new_group := group.split_off(hello.get("pid"))):
         why = str(hello.get("fault", "its fork did not answer"))[:500]
-        raise ExecutorError(f"A session's process could not be forked: {why}")
-    return new_group
+        raise ExecutorError(f"The session cannot be forked: {why}.")
+    return new_group, hello

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...config import CodeExecCfg
+from ...guest import compat
 from ...guest.boot import GUEST
 from ..interpreter import Interpreter
 
@@ -15,7 +16,11 @@ _SYSTEM = [
     *("/usr/libexec", "/usr/share", "/usr/local/share", "/nix/store", "/var/cache/fontconfig"),
     *("/etc/ld.so.cache", "/etc/localtime", "/etc/fonts", "/etc/mime.types", "/etc/os-release"),
     *("/etc/passwd", "/etc/group", "/etc/nsswitch.conf"),
-    *("/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu"),
+    *("/usr/include", "/usr/local/include", "/etc/debian_version", "/etc/lsb-release"),
+    *(f"/proc/{name}" for name in ("cpuinfo", "meminfo", "stat", "loadavg", "uptime", "vmstat")),
+    *("/proc/zoneinfo", "/sys/devices/system/cpu", "/sys/devices/system/node", "/etc/timezone"),
+    *(f"/sys/fs/cgroup/{name}" for name in ("cpu.max", "memory.max")),
+    *(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us" for name in ("quota", "period")),
     *("/dev/zero", "/dev/random", "/dev/urandom"),
 ]
 _NETWORK = [
@@ -79,9 +84,40 @@ def variables(python: Interpreter, pass_env: Iterable[str] = ()) -> dict[str, st
     return env | {name: os.environ[name] for name in (*needed, *pass_env) if name in os.environ}
 
 
+def for_cells(cfg: CodeExecCfg, python: Interpreter, refused: list[str]) -> dict[str, str]:
+    env = {
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "PIP_ROOT_USER_ACTION": "ignore",
+        compat.REFUSED: " ".join(refused),
+    }
+    if cfg.max_processes:
+        cores = str(max(1, min(os.cpu_count() or 1, cfg.max_processes // 4)))
+        # A pool of a thread for each of hundreds of cores would pass `max_threads`.
+        names = compat.CORES, "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS"
+        env |= dict.fromkeys(names, cores)
+    env |= variables(python, cfg.pass_env)
+    return env | {"PYTHONPATH": os.pathsep.join([os.path.join(GUEST, "site"), env["PYTHONPATH"]])}
+
+
 def installation(prefix: str | Path) -> list[str]:
     # Not the prefix itself: it may be /usr, with a project in /usr/src, or a project's own folder.
-    return [os.path.join(prefix, name) for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
+    names = ["bin", "lib", "lib64", "include", "pyvenv.cfg"]
+    if os.path.isdir(os.path.join(prefix, "conda-meta")):
+        # Time zones, certificates and compilers. Not `envs`, `pkgs` or `etc`.
+        names += ["share", "ssl", "libexec", "fonts", "etc/fonts"]
+        names += glob.glob("*-conda-*", root_dir=prefix)
+    return [os.path.join(prefix, name) for name in names]
+
+
+def _linked_packages(folder: str) -> set[str]:
+    """Where packages really are, if their files are links: into uv's cache, or a Spack store."""
+    roots = set()
+    for name in glob.glob("*.dist-info", root_dir=folder):
+        if os.path.islink(metadata := os.path.join(folder, name, "METADATA")):
+            root = Path(metadata).resolve().parents[1]
+            # One rule for all of uv's unpacked wheels, since every session pays for each rule.
+            roots.add(str(root.parent if root.parent.name.startswith("archive-v") else root))
+    return {root for root in roots if not _holds_callers_files(root)}
 
 
 def readable_paths(cfg: CodeExecCfg, python: Interpreter, more: list[str]) -> list[str]:
@@ -91,6 +127,7 @@ def readable_paths(cfg: CodeExecCfg, python: Interpreter, more: list[str]) -> li
         *(_NETWORK if cfg.allow_network else []),
         *(path for prefix in python.prefixes for path in installation(prefix)),
         *library_folders(python),
+        *(root for folder in library_folders(python) for root in _linked_packages(folder)),
         *_loader_folders("LD_LIBRARY_PATH"),
         *more,
         *cfg.read_paths,

@@ -73,3 +73,15 @@ def decide(cfg: CodeExecCfg, python: Interpreter, more_paths: list[str]) -> Sand
         read=tuple(environment.readable_paths(cfg, python, more_paths)),
         write=(os.devnull, *cfg.write_paths),
     )
+
+
+def refusals(sandbox: SandboxPolicy | None) -> list[str]:
+    """What the guest's adapters for libraries must work around."""
+    if not sandbox:
+        return []
+    is_refused = {
+        "proc": sandbox.landlock_abi,
+        "unix": sandbox.has_seccomp,
+        "network": sandbox.has_seccomp and not sandbox.allow_network,
+    }
+    return [name for name in is_refused if is_refused[name]]

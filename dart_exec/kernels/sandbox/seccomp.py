@@ -23,7 +23,7 @@ _REFUSED = """
 # seccomp cannot see paths, and refusing these would break `shutil.copy` in the scratch folder.
 # `setsid` would let a child leave the group by which we count and kill it.
 _IGNORED = """
-    chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat utimensat
+    chown fchown lchown fchownat utime utimes futimesat utimensat
     setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr setsid
 """.split()  # noqa: SIM905
 # They take their arguments in a struct, which we cannot see. libc falls back to the older calls.
@@ -86,6 +86,15 @@ def for_kernel(abi: int, spared: list[int]) -> bytes:
             names = _SIGNALS if target > 0 else ["kill"]
             rules += [(errno.EPERM, name, [_equal(0, target)]) for name in names]
     return _compile(rules)
+
+
+def for_chmod() -> dict[str, object]:
+    """Two programs: one that asks the supervisor about each `chmod`, and one that ignores it."""
+    ignoring = _compile([(0, name, []) for name in ("chmod", "fchmod", "fchmodat")])
+    # Many a libseccomp is older than this action, so we put it in ourselves.
+    succeed, ask = (struct.pack("HBBI", 0x06, 0, 0, action) for action in (0x50000, 0x7FC00000))
+    asking = ignoring.replace(succeed, ask)
+    return {"asking": asking.hex(), "ignoring": ignoring.hex(), "call": call_number("seccomp")}
 
 
 def no_unix_sockets() -> bytes:

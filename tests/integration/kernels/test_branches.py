@@ -89,6 +89,9 @@ lines, log, temp = open('lines', 'rb', 0), open('log', 'w', 1), tempfile.Tempora
 lines.readline(); log.write('a\\n'); temp.write(b'a')
 os.close(os.open('program', os.O_CREAT, 0o755))""")
         with parent.fork() as branch:
+            parent.run("os.pwrite(temp.fileno(), b'?', 0)")
+            branch.run(SPIN, 0.05)
+            parent.run("os.pwrite(temp.fileno(), b'a', 0)")
             for each, word in ((branch, "b"), (parent, "p")):
                 code = f"log.write('{word}\\n'); temp.write(b'{word}'); lines.readline()"
                 assert printed(each, code) == r"b'2\n'"

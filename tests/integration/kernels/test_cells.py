@@ -216,3 +216,21 @@ def test_a_forked_child_that_raises_prints_its_own_traceback(shared):
     result = shared.run("import os\nif not os.fork(): 1 / 0\nos.wait();")
     assert (result.status, result.exception) == ("ok", "")
     assert result.stderr.endswith("ZeroDivisionError: division by zero\n")
+
+
+def test_what_c_prints_keeps_its_place(session):
+    code = "import ctypes; print(1); ctypes.CDLL(None).printf(b'2 '); print(3)"
+    assert printed(session, code) == "1\n2 3"
+
+
+def test_only_the_last_state_of_a_redrawn_line_is_kept(session):
+    code = "for n in range(100, -1, -1): print(f'\\r{n:<3}', end='')\nprint('\\ndone')"
+    assert session.run(code).stdout == "0\ndone\n"
+
+
+def test_tracebacks_do_not_name_the_random_folder(executor, session):
+    code = "open('helper.py', 'w').write('1 / 0'); import helper"
+    assert 'File "helper.py", line 1' in session.run(code).stderr
+    first, second = (executor.run_script(code) for _ in range(2))
+    assert first.stderr == second.stderr
+    assert 'File "__script__.py", line 1' in first.stderr

@@ -36,6 +36,8 @@ def test_another_version_of_python(kernel):
         assert printed(session, "import sys; print(sys.version)") != sys.version
         assert printed(session, "import sympy; root = sympy.sqrt(8); root") == "2*sqrt(2)"
         assert session.run(SPIN, 0.1).status == "timeout"
+        code = "import ssl, zoneinfo; open(ssl.get_default_verify_paths().cafile or '/dev/null')"
+        assert printed(session, f"{code}; print(zoneinfo.ZoneInfo('Asia/Tokyo'))") == "Asia/Tokyo"
         assert printed(session, "display(root)") == "2*sqrt(2)"
 
 

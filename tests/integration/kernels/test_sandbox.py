@@ -230,4 +230,27 @@ def test_the_doctor_tells_what_holds(tmp_path):
     (tmp_path / "c.yaml").write_text("sandbox: off\n" + "".join(f"max_{n}: null\n" for n in lifted))
     done = cli("doctor", "--config", tmp_path / "c.yaml", text=True)
     assert done.returncode == 1
-    assert done.stdout.count("MISSING") >= len(lines) - 2  # Time is always limited; Yama may be on.
+    assert done.stdout.count("MISSING") >= len(lines) - 5  # Time, three promises, and Yama.
+
+
+def test_chmod_works_on_a_sessions_own_files_alone(kernel):
+    with surroundings(kernel=kernel) as session:
+        code = """
+open('run', 'w').write('#!/bin/sh\\necho ran'); os.chmod('run', 0o4755); os.symlink(file, 'link')
+before = os.stat(file).st_mode; os.chmod('link', 0o777); subprocess.run(['chmod', '0', file])
+subprocess.check_output('./run'), oct(os.stat('run').st_mode), os.stat(file).st_mode == before
+"""
+        assert printed(session, code) == r"(b'ran\n', '0o100755', True)"
+
+
+def test_packages_that_are_links_into_a_cache_can_be_imported(tmp_path):
+    for name in ("linked.py", "linked-1.dist-info/METADATA"):
+        real, link = tmp_path / "cache/archive-v0/abc" / name, tmp_path / "site-packages" / name
+        for path in (real, link):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        real.write_text("value = 1")
+        link.symlink_to(real)
+    (tmp_path / "cache/private").write_text("private")
+    cells = [["import linked"], [f"open('{tmp_path}/cache/private')"]]
+    code = f"import dart_exec; print(*(r[0].status for r in dart_exec.Executor().map({cells})))"
+    assert python(code, env={"PYTHONPATH": f"{tmp_path}/site-packages"}) == "ok error"

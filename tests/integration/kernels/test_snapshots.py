@@ -37,6 +37,7 @@ def test_cheap_repeatable_cells_need_no_snapshot_and_others_get_one_unasked(defa
         ["import numpy; value = numpy.array('now', 'M8[s]'), numpy.empty(4).tobytes()"],
         ["import sympy; value = sympy.randprime(1, 10**18)"],
         ["import sympy; value = sympy.sympify('__import__(\"time\").time()')"],
+        ["import sympy; value = sympy.randMatrix(3)"],
         ["import uuid; value = uuid.uuid4()"],
         ["class A: pass\nvalue = list({A() for _ in range(9)})"],
         ["value = lambda: 1"],
@@ -134,3 +135,25 @@ def test_interrupt_keeps_what_the_cell_did_or_else_rolls_back():
         for stubborn in ("sum(range(10**12))", "import os; os.abort()"):
             assert session.run(f"del f; {stubborn}", 0.1).recovery == "rolled_back"
             assert printed(session, "f()") == "1"
+
+
+@pytest.mark.parametrize(
+    "mischief",
+    [
+        "os.mkdir('d'); os.chdir('d'); os.rmdir('../d')",
+        "sys.setrecursionlimit(70)",
+        "os.environ.clear()",
+    ],
+)
+def test_ipython_loads_whatever_the_cells_before_did(default, mischief):
+    with default.session() as session:
+        session.run(f"import os, sys; {mischief}")
+        assert session.run("x = (").exception == "SyntaxError"
+        assert printed(session, "import urllib; display(urllib.parse.quote(' '))") == "'%20'"
+
+
+def test_a_preamble_runs_once_for_each_fresh_cell():
+    cfg = CodeExecCfg(state="fresh", preamble="import os; open('log', 'a').write('x')")
+    with Executor(cfg) as executor, executor.session() as session:
+        assert printed(session, "display(open('log').read())") == "'x'"
+        assert session.run(SPIN, 0.05).recovery == "rolled_back"

@@ -1,0 +1,50 @@
+"""Makes libraries work inside the sandbox as they do outside it.
+
+It is told of its session by the environment, since it also runs in the Pythons that cells start.
+"""
+
+import importlib
+import os
+import sys
+from functools import partial
+
+from .imports import when_imported
+
+CORES = "DART_EXEC_CORES"
+"""What `os.cpu_count()` says at most."""
+REFUSED = "DART_EXEC_REFUSED"
+"""Names what the sandbox refuses, of `proc`, `unix` and `network`."""
+RUNTIME_DIR = "DART_EXEC_RUNTIME_DIR"
+"""A folder for named semaphores and shared memory, out of the cell's sight."""
+
+# A library's module, the refusal that makes it need us, and the function that adapts it.
+_ADAPTERS = [
+    ("multiprocessing", "", "ipc.adapt_multiprocessing"),
+    ("multiprocessing.heap", "", "ipc.adapt_heap"),
+    ("multiprocessing.managers", "unix", "ipc.refuse_managers"),
+    ("_posixshmem", "", "ipc.adapt_shared_memory"),
+    ("numba.core.caching", "", "packages.adapt_numba"),
+    ("pip._internal.index.package_finder", "network", "packages.adapt_pip"),
+    ("psutil._common", "proc", "own_proc.lend_open"),
+    ("threadpoolctl", "proc", "own_proc.lend_open"),
+]
+
+
+def is_refused(what: str) -> bool:
+    return what in os.environ.get(REFUSED, "").split()
+
+
+def install() -> None:
+    for name, refusal, adapter in _ADAPTERS:
+        is_for_this_system = sys.platform == "linux" or not adapter.startswith("ipc")
+        if is_for_this_system and (not refusal or is_refused(refusal)):
+            when_imported(name, partial(_adapt, *adapter.split(".")))
+    if most := os.environ.get(CORES):
+        # A bare `Pool()` starts one process per core, and cluster nodes have hundreds.
+        cores = min(os.cpu_count() or 1, int(most))
+        for name in vars(os).keys() & {"cpu_count", "process_cpu_count"}:
+            setattr(os, name, lambda: cores)
+
+
+def _adapt(module: str, function: str, library: object) -> None:
+    getattr(importlib.import_module(f"{__name__}.{module}"), function)(library)

@@ -1,0 +1,96 @@
+"""Makes `multiprocessing` work without /dev/shm, where a trainer's shared tensors live."""
+
+import _multiprocessing
+import ctypes
+import mmap
+import os
+import weakref
+from typing import Any
+
+from ..linux import libc
+from . import RUNTIME_DIR, is_refused
+
+_SemLock: Any = _multiprocessing.SemLock
+_SEMAPHORE_BYTES = 32
+_MAP_FIXED = 0x10
+_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+
+
+def _path(name: str) -> str:
+    return os.path.join(os.environ.get(RUNTIME_DIR, "."), "." + name.lstrip("/"))
+
+
+class _Semaphore(_SemLock):  # type: ignore[misc]
+    """A semaphore in memory that forks share; or, if it has a name, in a file of the session's."""
+
+    name: str | None = None
+
+    def __new__(cls, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> Any:
+        lock = cls._open(kind, maxvalue, None if unlink else name, os.O_CREAT | os.O_EXCL)
+        libc.call("sem_init", lock.handle, 1, value)
+        return lock
+
+    @classmethod
+    def _rebuild(cls, handle: int, kind: int, maxvalue: int, name: str | None) -> Any:
+        if name is None:
+            return super()._rebuild(handle, kind, maxvalue, None)
+        return cls._open(kind, maxvalue, name, 0)
+
+    @classmethod
+    def _open(cls, kind: int, maxvalue: int, name: str | None, flags: int) -> Any:
+        if name is None:
+            memory = mmap.mmap(-1, mmap.PAGESIZE)
+        else:
+            with open(os.open(_path(name), os.O_RDWR | flags, 0o600), "r+b", 0) as file:
+                if flags:
+                    file.write(bytes(_SEMAPHORE_BYTES))
+                memory = mmap.mmap(file.fileno(), _SEMAPHORE_BYTES)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        lock = cls._rebuild(address, kind, maxvalue, None)
+        lock.memory, lock.name = memory, name
+        if name is None:
+            _nameless.add(lock)
+        return lock
+
+
+_nameless: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def save_semaphores() -> list[tuple[Any, bytes]]:
+    return [(lock, lock.memory[:_SEMAPHORE_BYTES]) for lock in _nameless]
+
+
+def restore_semaphores(saved: list[tuple[Any, bytes]]) -> None:
+    """Give each its own memory again. A killed cell may have held one: tqdm's, for instance."""
+    for lock, state in saved:
+        flags = mmap.MAP_SHARED | mmap.MAP_ANONYMOUS | _MAP_FIXED
+        libc.call("mmap", lock.handle, mmap.PAGESIZE, _READ_WRITE, flags, -1, 0)
+        lock.memory[:_SEMAPHORE_BYTES] = state
+
+
+def adapt_multiprocessing(package: Any) -> None:
+    vars(_multiprocessing).update(SemLock=_Semaphore, sem_unlink=lambda n: os.unlink(_path(n)))
+    contexts = package.context._concrete_contexts
+    # Python 3.14's default, `forkserver`, cannot find the functions that a cell has defined.
+    package.context._default_context._default_context = contexts["fork"]
+    if is_refused("unix"):
+        contexts["forkserver"] = contexts["spawn"]  # The same behaviour, without a socket.
+
+
+def adapt_heap(heap: Any) -> None:
+    heap.Arena._dir_candidates = []
+
+
+def adapt_shared_memory(module: Any) -> None:
+    module.shm_open = lambda name, flags, mode=0o777: os.open(_path(name), flags, mode)
+    module.shm_unlink = lambda name: os.unlink(_path(name))
+
+
+def refuse_managers(managers: Any) -> None:
+    def start(*args: object, **kwargs: object) -> None:
+        raise OSError(
+            "multiprocessing.Manager needs sockets, which are closed here."
+            " Use multiprocessing.Queue, Value or Array, or return values from Pool.map."
+        )
+
+    managers.BaseManager.start = start
