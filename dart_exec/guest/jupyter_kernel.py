@@ -44,10 +44,8 @@ class _Kernel(IPythonKernel):
 class _App(IPKernelApp):
     """Starts ipykernel without letting it take over the standard streams."""
 
-    def init_io(self) -> None:
-        # Leave the streams alone: the supervisor reads their descriptors, which outlive a kill.
-        self.outstream_class = None  # type: ignore[assignment]
-        super().init_io()
+    # The supervisor reads their descriptors, which outlive a kill.
+    outstream_class = None  # type: ignore[assignment]
 
 
 def main(connection_file: str, options: str) -> None:

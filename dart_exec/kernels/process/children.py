@@ -7,27 +7,30 @@ import sys
 from contextlib import suppress
 
 from ...guest.cleanup import Reaper
-from .procfs import HAS_PROC, ProcessGroup
+from .procfs import ProcessGroup
 
 reaper = Reaper()
-_lifeline: int | None = None
 
 
-def new_lifeline() -> int:
-    """A descriptor for a new guest to hold: the end of a pipe whose other end is only ours."""
-    global _lifeline
-    if _lifeline is None:
-        _lifeline, _ = os.pipe()
-    if not HAS_PROC:
-        return os.dup(_lifeline)
-    # The owner belongs to an open file, so the pipe must be opened anew for each group.
-    return os.open(f"/proc/self/fd/{_lifeline}", os.O_RDONLY | os.O_NONBLOCK)
+class Lifeline:
+    """A pipe to a process group, which Linux kills when our end closes: so also when we die.
 
+    Each group has its own. gVisor and Linux before 5.6 signal every reader when any of them closes.
+    """
 
-def tie(lifeline: int, group: ProcessGroup) -> None:
-    """Have Linux kill the group when the supervisor dies, in whatever way."""
-    if sys.platform == "linux" and HAS_PROC:
-        with suppress(ProcessLookupError):
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -group.leader)
-            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    def __init__(self) -> None:
+        self.far_end, self._ours = os.pipe()
+        self._open = [self.far_end, self._ours]
+
+    def tie(self, group: ProcessGroup) -> None:
+        """Call it once the group holds `far_end`."""
+        if sys.platform == "linux":
+            with suppress(ProcessLookupError):
+                fcntl.fcntl(self.far_end, fcntl.F_SETOWN, -group.leader)
+                fcntl.fcntl(self.far_end, fcntl.F_SETSIG, signal.SIGKILL)
+                fcntl.fcntl(self.far_end, fcntl.F_SETFL, os.O_ASYNC)
+        os.close(self._open.pop(0))
+
+    def close(self) -> None:
+        while self._open:
+            os.close(self._open.pop())

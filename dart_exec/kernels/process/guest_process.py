@@ -62,11 +62,17 @@ class GuestProcess:
     """
 
     def __init__(
-        self, born: Born, channel: Channel, capture: Capture, limits: Limits, folder: Folder
+        self,
+        born: Born,
+        channel: Channel,
+        capture: Capture,
+        lifeline: children.Lifeline,
+        limits: Limits,
+        folder: Folder,
     ) -> None:
         self.group, self.channel, self.capture = born.group, channel, capture
         self.monitor = Monitor(limits, folder, born.group, born.base_memory)
-        self._limits, self._ask_parent = limits, born.exit_code
+        self._limits, self._ask_parent, self._lifeline = limits, born.exit_code, lifeline
         self._is_frozen = self.is_polled = False
         channel.on_break = self._on_break
         chmod.folders[born.group.leader] = folder.path, folder.branches
@@ -78,13 +84,14 @@ class GuestProcess:
             on_failure.callback(channel.close)  # A kernel that has been forked sees it, and exits.
             capture = Capture(limits.max_output_bytes)
             on_failure.callback(capture.close)
-            always.callback(os.close, lifeline := children.new_lifeline())
+            lifeline = children.Lifeline()
+            on_failure.callback(lifeline.close)
             always.callback(os.close, stdout := capture.open_pipe(capture.stdout))
             always.callback(os.close, stderr := capture.open_pipe(capture.stderr))
-            born = await origin(channel, [lifeline, stdout, stderr])
-            children.tie(lifeline, born.group)
+            born = await origin(channel, [lifeline.far_end, stdout, stderr])
+            lifeline.tie(born.group)
             on_failure.pop_all()
-        return cls(born, channel, capture, limits, folder)
+        return cls(born, channel, capture, lifeline, limits, folder)
 
     def freeze(self) -> None:
         """Between cells nothing of a session runs, so nothing can outgrow its limits unseen."""
@@ -133,6 +140,7 @@ class GuestProcess:
         self.group.kill()
         self.channel.close()
         self.capture.close()
+        self._lifeline.close()
         chmod.folders.pop(self.group.leader, None)
         deadline = time.monotonic() + _DYING_SECONDS
         while not self._is_frozen and time.monotonic() < deadline:

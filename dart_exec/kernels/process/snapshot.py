@@ -26,31 +26,36 @@ class Snapshot:
         has_nameless_files: Whether it holds deleted files open, which a branch must copy.
     """
 
-    def __init__(self, channel: Channel, group: ProcessGroup, base_memory: int) -> None:
+    def __init__(
+        self, channel: Channel, group: ProcessGroup, lifeline: children.Lifeline, base_memory: int
+    ) -> None:
         self.loses_threads = self.has_nameless_files = False
         self._channel, self._group, self._base_memory = channel, group, base_memory
         self._lock = asyncio.Lock()
-        self._users = 1
+        self._lifeline, self._users = lifeline, 1
         channel.on_break = group.kill
 
     @classmethod
     async def take(cls, kernel: GuestProcess, process: Process) -> Self:
         """Raises `BrokenChannel` if the kernel fails, and `ExecutorError` if it cannot fork."""
-        with ExitStack() as always, ExitStack() as on_failure:
+        with ExitStack() as on_failure:
             line = Channel()
             on_failure.callback(line.close)
-            always.callback(os.close, lifeline := children.new_lifeline())
+            lifeline = children.Lifeline()
+            on_failure.callback(lifeline.close)
             names = process.thread_names() if process.threads > 1 else []
             request = {
                 "role": "snapshot",
                 "descriptors": process.descriptors(),
                 "threads": sum(not name.startswith(_FORK_SAFE_THREADS) for name in names),
             }
-            group, hello = await _fork(kernel.channel, kernel.group, request, line, [lifeline])
-            children.tie(lifeline, group)
+            group, hello = await _fork(
+                kernel.channel, kernel.group, request, line, [lifeline.far_end]
+            )
+            lifeline.tie(group)
             group.signal(signal.SIGSTOP)
             on_failure.pop_all()
-        snapshot = cls(line, group, kernel.monitor.base_memory)
+        snapshot = cls(line, group, lifeline, kernel.monitor.base_memory)
         snapshot.loses_threads = bool(hello.get("loses_threads"))
         snapshot.has_nameless_files = bool(hello.get("has_nameless_files"))
         return snapshot
@@ -92,6 +97,7 @@ class Snapshot:
     def _end(self) -> None:
         self._group.kill()
         self._channel.close()
+        self._lifeline.close()
 
 
 async def _fork(
