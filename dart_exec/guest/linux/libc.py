@@ -9,7 +9,8 @@ _libc = ctypes.PyDLL(None, use_errno=True)
 
 _libc.mmap.restype = ctypes.c_ssize_t
 
-_IONBF = 2
+_IOFBF, _IONBF = 0, 2
+_stdout_buffer = ctypes.create_string_buffer(4096)
 PR_SET_SECCOMP = 22
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
@@ -31,5 +32,14 @@ def prctl(option: int, first: int, second: int | bytes = 0) -> None:
 
 def unbuffer_stdout() -> None:
     """So that what C's `printf` writes keeps its place in the output, and survives a kill."""
-    stdout = ctypes.c_void_p.in_dll(_libc, "__stdoutp" if sys.platform == "darwin" else "stdout")
-    call("setvbuf", stdout.value or 0, 0, _IONBF, 0)
+    call("setvbuf", _stdout(), 0, _IONBF, 0)
+
+
+def buffer_stdout() -> None:
+    """As it is in a script whose output goes to a pipe."""
+    call("setvbuf", _stdout(), ctypes.addressof(_stdout_buffer), _IOFBF, len(_stdout_buffer))
+
+
+def _stdout() -> int:
+    name = "__stdoutp" if sys.platform == "darwin" else "stdout"
+    return ctypes.c_void_p.in_dll(_libc, name).value or 0

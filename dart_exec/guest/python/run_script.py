@@ -120,6 +120,7 @@ def _undo_notebook(path: str, shell: Any) -> None:
     sys.argv, sys.path[:] = [path], [os.path.dirname(path), *filter(None, sys.path)]
     sys.set_int_max_str_digits(sys.int_info.default_max_str_digits)
     _reopen("stdout", 1, "surrogateescape")
+    libc.buffer_stdout()
     _reopen("stderr", 2, "backslashreplace", buffering=1)
     for name in ("display", "get_ipython", "__IPYTHON__"):
         vars(builtins).pop(name, None)

@@ -40,6 +40,8 @@ class Channel:
         try:
             sent = socket.send_fds(self._socket, [data], fds) if fds else self._socket.send(data)
         except (ConnectionError, BlockingIOError) as error:
+            if isinstance(error, ConnectionError):  # The loop may not get to see it before a retry.
+                self._break()
             raise BrokenChannel from error
         if sent < len(data):
             self._unsent = memoryview(data)[sent:]

@@ -59,7 +59,7 @@ def test_rollback_replays_nothing_and_keeps_the_generators(default, company):
     "code",
     [
         "os.closerange(3, 1000)",
-        "for fd in range(3, 50):\n    try: os.write(fd, b'junk' * 9)\n    except OSError: pass",
+        "for fd in range(3, 1000):\n    try: os.write(fd, b'junk' * 9)\n    except OSError: pass",
         "if not os.fork(): time.sleep(60)\nos._exit(1)",
     ],
 )

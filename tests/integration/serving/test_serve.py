@@ -154,3 +154,14 @@ def test_a_delete_under_a_cell_is_no_fault_and_a_second_ctrl_c_stops_at_once(tmp
         process = server.process
         assert eventually(lambda: process.send_signal(signal.SIGINT) or process.poll())
     assert eventually(lambda: not list(tmp_path.iterdir()))
+
+
+def test_health_fails_when_the_scratch_folder_cannot_be_written(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    (tmp_path / "c.yaml").write_text("scratch_dir: scratch")
+    with serving("-c", tmp_path / "c.yaml") as server:
+        assert server.get("/health").status_code == 200
+        scratch.rename(tmp_path / "gone")
+        scratch.touch()
+        assert server.get("/health").status_code == 503
+        assert server.post("/run_code", code="print(6 * 7)").json()["status"] == "SandboxError"

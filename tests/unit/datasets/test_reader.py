@@ -119,7 +119,8 @@ def test_parquets_nested_values(tmp_path):
     }
     pyarrow.parquet.write_table(pyarrow.table(columns), file)
     at = "1970-01-01 00:00:00.000000001"
-    assert json.loads(encode(read(tmp_path, file.getvalue())[0].data)) == {
+    line = encode(read(tmp_path, file.getvalue())[0].data)
+    assert json.loads(line.replace(b"01T00", b"01 00")) == {  # With pandas installed, it has a T.
         "a": {"at": [at, None], "n": 2},
         "b": [["k", at]],
         "c": [["k", None]],
