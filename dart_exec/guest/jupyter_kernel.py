@@ -31,13 +31,16 @@ class _Kernel(IPythonKernel):
     async def do_execute(self, code: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
         request = self.get_parent("shell")["metadata"] | {"code": code}
         # Hide the kernel's own loop, so that `asyncio.run` works as it does on the fork kernel.
-        loop = asyncio.get_running_loop()
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task
+        asyncio._leave_task(loop, task)  # From Python 3.14 on, a thread has only one.
         asyncio._set_running_loop(None)
         try:
             run = run_script.run_in_subprocess if request["role"] == "script" else self.notebook.run
             reply = run(request)
         finally:
             asyncio._set_running_loop(loop)
+            asyncio._enter_task(loop, task)
         return {"status": "ok", "execution_count": self.execution_count, "dart_exec": reply}
 
 
@@ -57,6 +60,8 @@ def main(connection_file: str, options: str) -> None:
     # IPython's `exit` does not stop the cell, and its `open` refuses descriptor 0.
     for name in ("exit", "quit", "open"):
         app.shell.user_ns.pop(name, None)
+    for name in ("FORCE_COLOR", "CLICOLOR_FORCE"):  # ipykernel's, for a browser to show.
+        os.environ.pop(name, None)
     notebook = app.kernel.notebook = Notebook(settings, app.shell)
     notebook.open()
     notebook.begin(os.getcwd())

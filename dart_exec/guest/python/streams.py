@@ -5,6 +5,10 @@ import os
 import sys
 from typing import Any
 
+from ..linux import libc
+
+_MFD_CLOEXEC = 1
+
 
 class _Outlet(io.FileIO):
     """Writes to a descriptor in full, and remembers a little of what it wrote."""
@@ -93,7 +97,8 @@ def set_stdin(text: str) -> None:
 
 def _nameless_file() -> int:
     if sys.platform == "linux":
-        return os.memfd_create("stdin")  # It needs no room on the scratch disk.
+        # It needs no room on the scratch disk. conda's builds lack `os.memfd_create`.
+        return libc.call("memfd_create", b"stdin", _MFD_CLOEXEC)
     import tempfile
 
     fd, path = tempfile.mkstemp()

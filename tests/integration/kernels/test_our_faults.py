@@ -57,7 +57,7 @@ show(lambda: hog.run("1"))
 
 
 def test_a_cell_that_uses_up_its_descriptors_or_its_memory_is_no_crash(kernel):
-    cfg = CodeExecCfg(kernel=kernel, max_memory_mb=100, timeout=30)
+    cfg = CodeExecCfg(kernel=kernel, max_memory_mb=200, timeout=30)
     with Executor(cfg) as executor, executor.session() as session:
         result = session.run("files = []\nwhile 1: files.append(open('/dev/null'))")
         assert (result.status, result.exception) == ("error", "OSError")
