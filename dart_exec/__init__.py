@@ -21,8 +21,10 @@ from .grading.answers import extract_answer
 from .result import CellResult, Recovery, Status
 from .rollouts.backends.base import Backend, Chunk, Request
 from .rollouts.backends.endpoint import build_client_and_model
-from .rollouts.backends.local import TransformersBackend, VLLMBackend
-from .rollouts.backends.remote import ChatBackend, CompletionsBackend, LlamaServerBackend
+from .rollouts.backends.engines import LlamaServerBackend, SGLangBackend
+from .rollouts.backends.remote import ChatBackend, CompletionsBackend
+from .rollouts.backends.transformers import TransformersBackend
+from .rollouts.backends.vllm import VLLMBackend
 from .rollouts.loop import RolloutLoop
 from .rollouts.rollout import End, Rollout, Segment
 from .support.version import __version__
@@ -47,6 +49,7 @@ __all__ = [
     "Request",
     "Rollout",
     "RolloutLoop",
+    "SGLangBackend",
     "SandboxWarning",
     "Segment",
     "Session",

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from ..config import dialect_of
+from ..config.guess import check_dialect
 from ..datasets.io.ipynb import read_notebook, to_notebook, to_transcript
 from ..datasets.io.resumable import check_not_input, check_unused
 from ..datasets.io.source import open_source
@@ -27,6 +28,8 @@ def convert(
     with open_source(file) as source:
         text = source.text()
     is_notebook = file.suffix.lower() == ".ipynb"
+    if not is_notebook:
+        check_dialect(dialect, text, file)
     text = (
         to_transcript(dialect, read_notebook(text, file))
         if is_notebook

@@ -6,16 +6,18 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from ..config import dialect_of
 from ..datasets.io.reader import SUFFIXES, Row
 from ..datasets.io.source import open_source
 from ..datasets.jobs.solve import SolveJob, SolveRecord, problem_field, reference_field
-from ..datasets.questions import Solver
+from ..datasets.questions import Solver, hold_contest
 from ..datasets.runner.batch import Batch
 from ..datasets.views.summaries import SolveSummary
+from ..datasets.votes import Contest, Votes
 from ..errors import InputError
 from ..execution.executor import Executor
 from ..rollouts.rollout import End, Rollout
-from ..rollouts.sampling import Sampling
+from ..rollouts.sampling import Preferred, Sampling
 from ..support.textio import read_text
 from . import file_options
 from .common import Config, MaxCalls, Timeout, TruncLen, Workers, load_config, printable, say
@@ -34,7 +36,9 @@ def solve(
     ] = None,
     model: Annotated[str | None, Option(help="The model's name; or `MODEL`.")] = None,
     chat: Annotated[bool, Option("--chat", help="Use the chat API, not completions.")] = False,
-    tools: Annotated[bool, Option("--tools", help="Use tool calls, not fences.")] = False,
+    tools: Annotated[
+        bool, Option("--tools", help="Use tool calls, as `-c hermes` and the like do.")
+    ] = False,
     no_code: Annotated[bool, Option("--no-code", help="Let the model do without code.")] = False,
     template: Annotated[
         Path | None, Option(help="A prompt file that holds `{question}`, in place of our examples.")
@@ -52,6 +56,12 @@ def solve(
     ] = 1,
     keep_correct: Annotated[
         int | None, Option(min=1, metavar="K", help="Stop at K right solutions.")
+    ] = None,
+    agree: Annotated[
+        int | None, Option(min=1, metavar="K", help="Stop a problem's attempts when K agree.")
+    ] = None,
+    deadline: Annotated[
+        float | None, Option(min=0.001, help="Seconds that a problem's attempts may take.")
     ] = None,
     answer_field: Annotated[
         str | None,
@@ -79,7 +89,11 @@ def solve(
     )
     if not (model := model or os.environ.get("MODEL")):
         raise InputError("Name the model with --model, or set MODEL.")
-    temperature = float(samples > 1) if temperature is None else temperature
+    if agree and agree > samples:
+        raise InputError(f"--agree {agree} needs at least as many attempts: -n is {samples}.")
+    temperature = Preferred(samples > 1) if temperature is None else temperature
+    # The server renders a chat format, unless the user's template has done so.
+    tools = tools or (dialect_of(cfg).is_native and (chat or not template))
     solver = Solver(
         cfg,
         base_url,
@@ -91,20 +105,37 @@ def solve(
     file = Path(question)
     batch = Batch(file, output, overwrite, resume, shard, ray)
     if question != "-" and not os.path.isfile(file) and not _FILE_NAME.fullmatch(question):
-        if output or samples > 1 or keep_correct:
-            raise InputError("-o, -n and --keep-correct need a file of problems, not one question.")
+        if output or keep_correct or (samples > 1 and not (agree or deadline)):
+            raise InputError(
+                "-o and --keep-correct need a file of problems, not one question."
+                " So does -n, unless --agree or --deadline makes it a contest."
+            )
         batch.refuse_for("one question")
-        _solve_one(solver, question, seed)
+        if samples > 1:
+            _vote(solver, question, seed, samples, Contest(agree, deadline, Votes()))
+        else:
+            _solve_one(solver, question, seed, deadline)
         return
     with open_source(file) as source:
         field = problem_field(source.sample, field)
         answer_field = reference_field(source.sample, answer_field)
-        job = SolveJob(cfg, field, seed, solver, answer_field, samples, keep_correct, concurrency)
+        job = SolveJob(
+            cfg,
+            field,
+            seed,
+            solver,
+            answer_field,
+            samples,
+            keep_correct,
+            concurrency,
+            agree,
+            deadline,
+        )
         _solve_rows(job, source.rows(), batch)
 
 
 def _solve_rows(job: SolveJob, rows: Iterator[Row], batch: Batch) -> None:
-    summary, is_unfinished = SolveSummary(job.samples, job.keep_correct), False
+    summary, is_unfinished = SolveSummary(job.samples, job.keep_correct, bool(job.agree)), False
 
     def add(row: Row, record: SolveRecord) -> None:
         nonlocal is_unfinished
@@ -118,9 +149,10 @@ def _solve_rows(job: SolveJob, rows: Iterator[Row], batch: Batch) -> None:
         raise Exit(1)
 
 
-def _solve_one(solver: Solver, question: str, seed: int | None) -> None:
-    with Executor(solver.cfg) as executor, executor.session(seed) as session:
-        for event in solver.events(session, question, seed):
+def _solve_one(solver: Solver, question: str, seed: int | None, deadline: float | None) -> None:
+    with Executor(solver.cfg) as executor:
+        loop = solver.loop(executor, 1)
+        for event in loop.stream(solver.prompt(question), seed, deadline=deadline):
             if isinstance(event, str):
                 print(printable(event), end="", flush=True)
     assert isinstance(event, Rollout)
@@ -128,3 +160,13 @@ def _solve_one(solver: Solver, question: str, seed: int | None) -> None:
     if event.end is not End.ANSWER:
         say(f"The solution ended early: {event.end}. {event.error}".strip())
         raise Exit(1)
+
+
+def _vote(solver: Solver, question: str, seed: int | None, n: int, contest: Contest) -> None:
+    attempts = hold_contest(solver, question, seed, n, contest)
+    answer, n_votes = contest.votes.leader
+    if answer is None:
+        say(f"No attempt gave an answer. The first: {attempts[0].end}. {attempts[0].error}")
+        raise Exit(1)
+    print(printable(next(each.text for each in attempts if solver.answer(each) == answer).rstrip()))
+    say(f"answer: {answer}, from {n_votes} of {n} attempts")

@@ -7,14 +7,28 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, create_model
 
+from ..dialects.calls import TOOL_NAME
 from ..dialects.dialect import Dialect
+from ..dialects.fenced import FencedDialect
+from ..dialects.harmony import HarmonyDialect
+from ..dialects.native import NativeDialect
 from ..dialects.wording import Wording
 from ..errors import ConfigError
 from ..result import CellResult
+from ..transcripts.blocks import Markers
 from ..transcripts.reader import CellScanner
-from ..transcripts.scanner import Markers
 from .files import read_settings
-from .validation import AbsolutePath, Count, Int, Marker, Program, SandboxMode, Seconds, validate
+from .validation import (
+    AbsolutePath,
+    Count,
+    Int,
+    Marker,
+    Program,
+    SandboxMode,
+    Seconds,
+    ToolName,
+    validate,
+)
 
 
 def _setting(default: object, meaning: str) -> Any:
@@ -101,6 +115,16 @@ class CodeExecCfg:
     on_timeout: Literal["rollback", "interrupt"] = _setting(
         "rollback", "Undo a cell that times out, or keep what it did, as Jupyter does."
     )
+    call_syntax: Literal["code", "json", "xml", "key-value", "harmony"] = _setting(
+        "code", "What a cell holds: plain code, or a tool call in one of the chat formats."
+    )
+    tool_name: ToolName = _setting(TOOL_NAME, "The name by which a model calls the tool.")
+    end_of_call: Marker = _setting(
+        "<|im_end|>", "In a chat format, the token with which the model ends a reply that calls."
+    )
+    before_outputs: str = _setting("", "In a chat format, goes before the outputs of one reply.")
+    between_outputs: str = _setting("", "In a chat format, goes between the outputs of one reply.")
+    after_output_begin: str = _setting("\n", "Goes between `output_begin` and an output.")
 
     def __new__(cls, *args: object, **settings: object) -> Self:
         if cls is CodeExecCfg:  # A subclass may take arguments of its own.
@@ -146,11 +170,12 @@ class CodeExecCfg:
 
     def wrap_output(self, output: str) -> str:
         """`output` between the output markers, neither truncated nor escaped."""
-        return f"{self.output_begin}\n{output}\n{self.output_end}"
+        return dialect_of(self).wrap(output)
 
 
 ConfigLike = CodeExecCfg | str | os.PathLike[str]
 
+_DIALECTS: dict[str, type[Dialect]] = {"code": FencedDialect, "harmony": HarmonyDialect}
 _DEFAULTS = {setting.name: setting.default for setting in fields(CodeExecCfg)}
 _TYPES: dict[str, Any] = {setting.name: (setting.type, None) for setting in fields(CodeExecCfg)}
 _Settings = create_model("Settings", __config__=ConfigDict(extra="forbid"), **_TYPES)
@@ -174,4 +199,5 @@ def as_config(cfg: ConfigLike) -> CodeExecCfg:
 def dialect_of(cfg: CodeExecCfg) -> Dialect:
     """Made on each use, since users assign to a config."""
     wording = Wording(**{each.name: getattr(cfg, each.name) for each in fields(Wording)})
-    return Dialect(cfg.markers, wording, cfg.before_output_end, cfg.after_output)
+    kind = _DIALECTS.get(cfg.call_syntax, NativeDialect)
+    return kind(cfg.markers, wording, *(getattr(cfg, each.name) for each in fields(Dialect)[2:]))

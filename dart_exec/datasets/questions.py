@@ -1,36 +1,41 @@
 """From a question to a rollout and its answer: `solve()`, and what the `solve` command uses."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from ..config import CodeExecCfg, dialect_of
 from ..errors import BackendError, InputError
-from ..execution.session import Session
-from ..execution.shared import shared_executor
+from ..execution.executor import Executor
 from ..execution.tool_helpers import math_config
-from ..grading.answers import answer_of, as_number
-from ..rollouts.backends.base import Backend
+from ..grading.answers import answer_in, as_number
 from ..rollouts.backends.endpoint import make_client
-from ..rollouts.backends.remote import ChatBackend, CompletionsBackend, ToolChatBackend
-from ..rollouts.conversation import Conversation, TextConversation
-from ..rollouts.drivers import drive
-from ..rollouts.episode import Episode
-from ..rollouts.prompts import NEXT_QUESTION, PLACEHOLDER, default_template, tool_examples
-from ..rollouts.rollout import End, Event, Rollout
+from ..rollouts.backends.remote import BareChatBackend, ChatBackend, CompletionsBackend
+from ..rollouts.loop import RolloutLoop
+from ..rollouts.prompts import (
+    NEXT_QUESTION,
+    PLACEHOLDER,
+    default_template,
+    system_message,
+    tool_examples,
+)
+from ..rollouts.rollout import End, Messages, Prompt, Rollout, as_messages
 from ..rollouts.sampling import Sampling
-from ..rollouts.tool_chat import ToolChat
+from ..support.threads import in_thread
+from .votes import Contest
+
+Api = Literal["completions", "chat", "tools"]
 
 
 @dataclass(frozen=True)
 class Solver:
-    """Puts questions to a model behind a server. It pickles, and connects when it is first used."""
+    """Puts questions to a model behind a server. It pickles."""
 
     cfg: CodeExecCfg
     base_url: str | None
     model: str
-    api: Literal["completions", "chat", "tools"]
+    api: Api
     template: str | None
     sampling: Sampling
 
@@ -38,30 +43,76 @@ class Solver:
         if self.template is not None and PLACEHOLDER not in self.template:
             raise InputError(f"The prompt template must hold {PLACEHOLDER}.")
 
-    def events(self, session: Session, question: str, seed: int | None) -> Iterator[Event]:
-        episode = Episode(self._conversation(question, seed), self.cfg, self.sampling.max_tokens)
-        return drive(episode, self._backend, session)
-
-    @cached_property
-    def _backend(self) -> Backend:
+    def loop(self, executor: Executor, concurrency: int) -> RolloutLoop:
         client, sampling = make_client(self.base_url), self.sampling
-        if self.api == "tools":
-            fields = {"temperature": sampling.temperature, "top_p": sampling.top_p}
-            return ToolChatBackend(client, self.model, fields)
-        return (ChatBackend if self.api == "chat" else CompletionsBackend)(client, self.model)
+        backend: ChatBackend | CompletionsBackend
+        if self.api == "completions":
+            backend = CompletionsBackend(client, self.model)
+        else:
+            backend = ChatBackend(client, self.model, tools=self.api == "tools")
+        # After our examples, a model goes on to ask itself questions.
+        has_examples = self.template is None and self.api != "tools"
+        return RolloutLoop(
+            backend,
+            executor,
+            max_tokens=sampling.max_tokens,
+            temperature=sampling.temperature,
+            top_p=sampling.top_p,
+            stop=(NEXT_QUESTION, *sampling.stop) if has_examples else sampling.stop,
+            use_code=sampling.use_code,
+            concurrency=concurrency,
+        )
 
-    def _conversation(self, question: str, seed: int | None) -> Conversation:
-        dialect, sampling, template = dialect_of(self.cfg), self.sampling, self.template
-        # Not `str.format`: a template is full of LaTeX's braces.
-        if self.api == "tools":
-            examples = tool_examples() if template is None and sampling.use_code else []
-            content = (template or PLACEHOLDER).replace(PLACEHOLDER, question)
-            messages = [*examples, {"role": "user", "content": content}]
-            return ToolChat(messages, dialect, sampling, seed)
-        if template is None:  # After our examples, a model goes on to ask itself questions.
-            template = default_template(self.cfg, sampling.use_code)
-            sampling = replace(sampling, stop=(NEXT_QUESTION, *sampling.stop))
-        return TextConversation(template.replace(PLACEHOLDER, question), dialect, sampling, seed)
+    def prompt(self, question: str) -> Prompt:
+        use_code, is_native = self.sampling.use_code, dialect_of(self.cfg).is_native
+        if self.api != "tools":
+            return _filled(self.template or default_template(self.cfg, use_code), question)
+        *system, asked = self._opening(question)
+        # A model that was trained on tool calls needs no examples, and would copy their brevity.
+        has_examples = self.template is None and use_code and not is_native
+        return [*system, *(tool_examples(self.cfg.tool_name) if has_examples else []), asked]
+
+    def messages(self, question: str, rollout: Rollout) -> Messages:
+        """The rollout as a chat, without our examples."""
+        return [*self._opening(question), *response_of(rollout)]
+
+    def answer(self, rollout: Rollout) -> str | None:
+        return answer_of(rollout, self.cfg, self.api == "tools")
+
+    def _opening(self, question: str) -> Messages:
+        system = [system_message(self.cfg, self.sampling.use_code)] if self.api == "tools" else []
+        return [*system, *as_messages(_filled(self.template or PLACEHOLDER, question))]
+
+
+def _filled(template: str, question: str) -> str:
+    return template.replace(PLACEHOLDER, question)  # Not `format`: it is full of LaTeX's braces.
+
+
+def response_of(rollout: Rollout) -> Messages:
+    return rollout.messages[len(as_messages(rollout.prompt)) :]
+
+
+def answer_of(rollout: Rollout, cfg: CodeExecCfg, uses_tools: bool) -> str | None:
+    # At the cap, a model that calls tools is asked to conclude. One that writes text is cut off.
+    has_finished = rollout.end is End.ANSWER or (uses_tools and rollout.end is End.CALL_CAP)
+    return answer_in(dialect_of(cfg).prose(rollout.text), has_finished)
+
+
+def hold_contest(
+    solver: Solver, question: str, seed: int | None, n_attempts: int, contest: Contest
+) -> list[Rollout]:
+    """Make all attempts at once, until the contest stops them."""
+    with Executor(solver.cfg) as executor:
+        loop, prompt = solver.loop(executor, n_attempts), solver.prompt(question)
+
+        def attempt(number: int) -> Rollout:
+            own_seed = None if seed is None else seed + number
+            rollout = loop.run(prompt, own_seed, deadline=contest.deadline())
+            contest.vote(solver.answer(rollout))
+            return rollout
+
+        futures = [in_thread(partial(attempt, number)) for number in range(n_attempts)]
+        return [future.result() for future in futures]
 
 
 def solve(
@@ -79,14 +130,15 @@ def solve(
     `history` goes before the question, and `fields` (such as `temperature`) into each request.
     Returns the answer, the code that ran, and the whole solution as text.
     """
-    cfg, sampling = math_config(), Sampling(fields.pop("max_tokens", None), use_code=use_code)
-    messages = [*history, {"role": "user", "content": question}]
-    episode = Episode(ToolChat(messages, dialect_of(cfg), sampling, None), cfg, sampling.max_tokens)
-    with shared_executor(cfg).session() as session:
-        for event in drive(episode, ToolChatBackend(client, model, fields), session):
-            if verbose and isinstance(event, str):
-                print(event, end="", flush=True)
+    cfg, budget = math_config(), fields.pop("max_tokens", None)
+    messages = [*history, *as_messages(question)]
+    if messages[0]["role"] != "system":
+        messages.insert(0, system_message(cfg, use_code))
+    backend = BareChatBackend(client, model, fields)
+    for event in RolloutLoop(backend, cfg, max_tokens=budget, use_code=use_code).stream(messages):
+        if verbose and isinstance(event, str):
+            print(event, end="", flush=True)
     assert isinstance(event, Rollout)
-    if event.end is End.BACKEND_ERROR:
-        raise BackendError(event.error)
-    return as_number(answer_of(event, uses_tools=True)), list(event.cells), event.text
+    if event.end in (End.BACKEND_ERROR, End.ABORTED):
+        raise BackendError(event.error or "The server aborted the request.")
+    return as_number(answer_of(event, cfg, uses_tools=True)), list(event.cells), event.text

@@ -1,46 +1,63 @@
-"""A model's request to run code, and how one is read out of a chat message."""
+"""Makes a `Call` of a tool's name and arguments, however a model has mangled them."""
 
 import json
-from dataclasses import dataclass
+import re
+from contextlib import suppress
 from typing import Any
+
+from ..transcripts.blocks import Call
 
 MAX_CELL_CHARS = 1_000_000
 TOOL_NAME = "run_python"
 
-_BROKEN = f'Error: call {TOOL_NAME} with a JSON object such as {{"code": "print(1)"}}.'
+_FENCED = re.compile(r"\A\s*(`{3,})(?:i?python3?|py)?[ \t]*\r?\n(.*?)\n?\1\s*\Z", re.I | re.S)
+# Not strict, because models put raw line breaks in their strings.
+_DECODER = json.JSONDecoder(strict=False)
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
-    """A request to run code: a cell in a text, or a tool call in a message.
-
-    Attributes:
-        id: The provider's name for a tool call, which its answer must carry.
-        timeout: The seconds that the model asked for, if any.
-        error: Why it cannot be run, in words for the model.
-    """
-
-    code: str
-    id: str = ""
-    timeout: float | None = None
-    error: str = ""
+def json_object(value: object) -> dict[str, Any]:
+    """`value`, or the JSON that it starts with. Empty if that is no object."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = _DECODER.raw_decode(value.lstrip())[0]
+    return value if isinstance(value, dict) else {}
 
 
-def tool_arguments(entry: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of an entry of `tool_calls`. Empty if they are not a JSON object."""
-    arguments = entry["function"]["arguments"]
-    try:
-        # Not strict, because models put raw line breaks in their strings.
-        arguments = json.loads(arguments, strict=False) if isinstance(arguments, str) else arguments
-    except (ValueError, RecursionError):
-        return {}
-    return arguments if isinstance(arguments, dict) else {}
+def json_arguments(code: str) -> str:
+    return json.dumps({"code": code}, ensure_ascii=False)
 
 
-def read_tool_call(entry: dict[str, Any]) -> Call:
-    arguments = tool_arguments(entry)
-    code, timeout = arguments.get("code"), arguments.get("timeout")
-    is_ours = entry["function"]["name"] == TOOL_NAME
-    if not is_ours or not isinstance(code, str) or len(code) > MAX_CELL_CHARS:
-        return Call("", entry["id"], error=_BROKEN)
-    return Call(code, entry["id"], timeout if isinstance(timeout, int | float) else None)
+def tool_entry(name: str, code: str, id_: str) -> dict[str, Any]:
+    """An entry of a chat message's `tool_calls`."""
+    function = {"name": name, "arguments": json_arguments(code)}
+    return {"id": id_, "type": "function", "function": function}
+
+
+def call_id(number: int) -> str:
+    return f"call{number:05}"  # Mistral's servers want nine letters or digits.
+
+
+def tool_call(tool_name: str, name: object, arguments: object, example: str, id_: str = "") -> Call:
+    """`example` shows a right call, for the message about a broken one."""
+    arguments = json_object(arguments)
+    code, name = arguments.get("code"), name if isinstance(name, str) else ""
+    if name and name.removeprefix("functions.") != tool_name:
+        error = f"Error: there is no tool {name!r:.80}. The only tool is {tool_name}."
+    elif not name or not isinstance(code, str):
+        error = f"Error: the call could not be read. Call {tool_name} with {example}."
+    elif len(code) > MAX_CELL_CHARS:
+        error = f"Error: the code is longer than {MAX_CELL_CHARS:,} characters."
+    else:
+        return Call(unfenced(code), id_, _seconds(arguments.get("timeout")), name=name)
+    return Call("", id_, error=error, name=name)
+
+
+def unfenced(code: str) -> str:
+    """Models that have also learnt Markdown put a fence around the argument."""
+    return match[2] if "```" in code[:200] and (match := _FENCED.match(code)) else code
+
+
+def _seconds(value: Any) -> float | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        return None if isinstance(value, bool) else float(value)
+    return None

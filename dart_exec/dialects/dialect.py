@@ -1,17 +1,22 @@
 """One object that reads a model's calls, and writes calls and results as that model expects."""
 
-import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from ..result import CellResult
+from ..transcripts.blocks import Block, BlockScanner, Call, Markers
 from ..transcripts.pairing import Pair, Part, pair_cells
 from ..transcripts.reader import Reader, Reading
-from ..transcripts.scanner import LONGEST_FENCE, Block, Markers, Scanner, as_code, is_fence, scan
-from .calls import Call, read_tool_call
-from .escapes import escape_markers
+from .calls import tool_call
+from .syntaxes import JsonSyntax
 from .wording import Wording
+
+Output = tuple[Call, str]
+"""A call, and the text that answers it."""
+Edit = tuple[int, int, str]
+"""The stretch of a text to replace, and what to put there."""
 
 
 class Piece(NamedTuple):
@@ -21,91 +26,130 @@ class Piece(NamedTuple):
     is_marker: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Dialect:
-    """Reads and writes the transcripts of one family of models. `dialect_of` makes it."""
+class CallFinder(Protocol):
+    """Watches one reply as it is written.
+
+    Attributes:
+        cut: Where the reply is over, once that is known.
+    """
+
+    calls: list[Call]
+    cut: int | None
+
+    def feed(self, text: str) -> None: ...
+
+    def finish(self, has_ended: bool) -> None:
+        """No more will come. `has_ended` if the model stopped of its own accord."""
+
+
+@dataclass(frozen=True)
+class Dialect(ABC):
+    """Reads and writes the transcripts of one family of models. `dialect_of` makes it.
+
+    The other fields are the config's settings of the same names.
+    """
 
     markers: Markers
     wording: Wording
+    call_syntax: str
+    tool_name: str
+    end_of_call: str
+    before_outputs: str
+    after_output_begin: str
     before_output_end: str
+    between_outputs: str
     after_output: str
 
-    def read(self, text: str) -> Reading:
-        """The cells of a text, and whether one is pending."""
-        return self.reader().read(text)
+    is_native: ClassVar[bool] = False
+    """Whether its cells are the tool calls of a chat format."""
+    end_of_prose: ClassVar[str] = "\n"
+    """Goes between the model's words and a call that `write_call` gave."""
+
+    @abstractmethod
+    def scanner(self) -> BlockScanner:
+        """For a text that arrives in pieces."""
 
     def reader(self) -> Reader:
         """For a text that is read again and again as it grows."""
-        return Reader(self.markers)
+        return Reader(self.scanner)
 
-    def scanner(self) -> Scanner:
-        """For a text that arrives in pieces."""
-        return Scanner(self.markers)
+    def read(self, text: str) -> Reading:
+        """The calls of a text, and which are pending."""
+        return self.reader().read(text)
 
     def blocks(self, text: str) -> list[Block]:
-        return scan(self.markers, text)
+        scanner = self.scanner()
+        return scanner.feed(text) + scanner.finished()[0]
 
     def pairs(self, parts: Sequence[Part]) -> list[Pair]:
         """Each cell of a finished transcript, with its output."""
-        return pair_cells(self.markers, parts)
+        return pair_cells(self.blocks, parts)
 
     def read_tool_calls(self, entries: Sequence[dict[str, Any]]) -> list[Call]:
         """The calls in a chat message's `tool_calls`."""
-        return [read_tool_call(entry) for entry in entries]
+        functions = [(entry["function"], entry["id"]) for entry in entries]
+        return [
+            tool_call(self.tool_name, each["name"], each["arguments"], JsonSyntax.example, id_)
+            for each, id_ in functions
+        ]
+
+    def prose(self, text: str) -> list[str]:
+        """What the model wrote around its calls and their outputs."""
+        edges = [0, *(edge for b in self.blocks(text) for edge in (b.start, b.end)), len(text)]
+        return [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+
+    @abstractmethod
+    def finder(self, before: str, is_first: bool) -> CallFinder:
+        """For the reply that follows the text `before`, which is the prompt if `is_first`."""
 
     @property
-    def stop(self) -> str:
-        """Where generation must stop: the model would go on to invent an output."""
-        return self.markers.output_begin
+    @abstractmethod
+    def stops(self) -> tuple[str, ...]:
+        """Where a server must stop, or the model would go on to invent an output."""
 
     @property
+    @abstractmethod
     def closing_tag(self) -> str | None:
-        """What ends a cell, unless that is a fence, which also opens one."""
-        begin, end = self.markers[:2]
-        return None if is_fence(begin, end) else end.strip().splitlines()[-1]
+        """What ends a reply that makes a call, unless that is a fence, which also opens one."""
 
+    @abstractmethod
     def write_call(self, code: str) -> str:
-        """A cell that reads back as `code`, whatever fences or markers that holds."""
-        begin, end = self.markers[:2]
-        plain = f"{begin}\n{code}\n{end}\n"
-        if is_fence(begin, end):
-            fence = end.strip()
-            longer = fence[0] * (_longest_fence(code) + 1 - len(fence))
-            return f"{longer}{begin.strip()}\n{code}\n{longer}{fence}\n" if longer else plain
-        if [block.code for block in self.blocks(plain)] == [as_code(code)]:
-            return plain
-        fence = "`" * max(4, _longest_fence(code) + 1)
-        return f"{begin}\n{fence}python\n{code}\n{fence}\n{end}\n"
+        """A cell that reads back as `code`."""
+
+    def begin_prose(self, text: str) -> str:
+        """What must stand before the model's words `text`, at the start of a reply."""
+        return ""
 
     def render(self, result: CellResult) -> str:
         return self.wording.render(result)
 
+    @abstractmethod
     def escape(self, text: str) -> str:
-        return escape_markers(self.markers, text)
+        """`text`, such that no part of it is read as a marker."""
+
+    @abstractmethod
+    def wrap(self, output: str) -> str:
+        """`output` between the output markers, as it is."""
 
     def write_result(self, output: str) -> str:
-        """The whole block around a rendered result, with what the dialect puts after it."""
-        return "".join(piece.text for piece in self.result_pieces(output))
+        """What answers the cell that `write_call` gave."""
+        return "".join(text for text, _ in self.result_pieces([(Call(""), output)], None))
 
-    def result_pieces(self, output: str, after: str = "\n", begun: bool = False) -> list[Piece]:
-        """The block to append to the text `after`. If `begun`, that ends in the opening marker."""
-        opening = "" if begun else self.markers.output_begin + "\n"
-        if not after.endswith("\n"):
-            opening = "\n" + opening
-        closing = self.markers.output_end + self.after_output
-        if output or self.wording.empty_output is not None:
-            closing = self.before_output_end + closing
-        return [Piece(opening, True), Piece(self.escape(output), False), Piece(closing, True)]
+    @abstractmethod
+    def result_pieces(
+        self, outputs: Sequence[Output], after: str | None, as_ids: bool = False
+    ) -> list[Piece]:
+        """The answer to one reply's calls, to append to the text `after`.
 
-    def continuation(self, text: str, reading: Reading, output: str) -> str:
-        """What to append to `text`, so that its pending cell has this output."""
-        if reading.prose_fence:  # Left open, it would quote our block.
-            line_break = "" if text.endswith("\n") else "\n"
-            return f"{line_break}{reading.prose_fence}\n{self.write_result(output)}"
-        pieces = self.result_pieces(output, text, reading.output_begun)
-        return "".join(piece.text for piece in pieces)
+        Args:
+            after: None stands for a cell as `write_call` gives it.
+            as_ids: Whether we encode it ourselves, and so control tokens need no escape.
+        """
 
+    @abstractmethod
+    def continuation(self, text: str, reading: Reading, outputs: Sequence[Output]) -> str:
+        """What to append to `text`, so that its pending calls have these outputs."""
 
-def _longest_fence(code: str) -> int:
-    lengths = map(len, re.findall("`{3,}|~{3,}", code))
-    return max((length for length in lengths if length < LONGEST_FENCE), default=0)
+    @abstractmethod
+    def edits(self, text: str, reply: Sequence[Pair], new: dict[Pair, str]) -> list[Edit]:
+        """How to give the pairs in `new`, which are of one reply, their outputs within `text`."""

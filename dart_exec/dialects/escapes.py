@@ -3,10 +3,12 @@
 import re
 from functools import lru_cache
 
-from ..transcripts.scanner import Markers, is_fence
+from ..transcripts.blocks import Markers
+from ..transcripts.scanner import is_fence
 
 _CONTROL_TOKEN_STARTS = re.compile(
-    r"<(?=[|\uff5c][^<>\s]{1,40}[|\uff5c]>|/?s>|[be]os>|(?:start|end)_of_turn>)|\[(?=/?INST\])"
+    r"<(?=[|\uff5c][^<>\s]{1,40}[|\uff5c]>|/?s>|[be]os>|(?:start|end)_of_turn>"
+    r"|/?(?:think|tool_call|tool_response)>)|\[(?=/?INST\])"
 )
 
 

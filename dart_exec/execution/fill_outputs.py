@@ -1,26 +1,20 @@
 """Gives the cells of a finished transcript their output blocks."""
 
+import dataclasses
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from ..config import CodeExecCfg, dialect_of
-from ..dialects.calls import Call
-from ..dialects.dialect import Dialect
+from ..dialects.dialect import Dialect, Edit
 from ..errors import InputError
 from ..result import CellResult
 from ..support.textio import has_bad_bytes
-from ..transcripts.pairing import Pair, Part
+from ..transcripts.pairing import Pair, Part, by_reply
 from .pending import Answer, Execute, PendingCalls
 from .session import Session
 
-_REST_OF_LINE = re.compile(r"[ \t]*\r?\n")
 
-Edit = tuple[int, int, str]
-"""The stretch of a text to replace, and what to put there."""
-
-
-@dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Filled:
     """A transcript with its new output blocks, and the results that they show."""
 
@@ -40,8 +34,8 @@ def fill(
     pairs = dialect.pairs(parts)
     pending = PendingCalls(cfg, n_answered=sum(pair.is_answered for pair in pairs))
     for index, pair in enumerate(pairs):
-        call = Call(pair.cell.code, id=str(index))
-        if pair.is_answered and not replace:
+        call = dataclasses.replace(pair.call, id=str(index))
+        if pair.is_answered and (call.error or not replace):  # It may be another tool's output.
             pending.add_context(call)
         else:
             pending.add(call, is_counted=pair.is_answered)
@@ -50,16 +44,15 @@ def fill(
     while action := pending.next_action():
         if isinstance(action, Execute):
             _check_bytes(action.code, parts, pairs)
-            pending.receive(session.run(action.code))
+            pending.receive(session.run(action.code, action.timeout))
         else:
             answers.append(action)
 
     edits: list[list[Edit]] = [[] for _ in parts]
-    for answer in answers:
-        if answer.result:
-            pair = pairs[int(answer.call.id)]
-            part = pair.output_part if pair.output else pair.cell_part
-            edits[part].append(_edit(dialect, parts[part].text, pair, answer.output))
+    outputs = {pairs[int(each.call.id)]: each.output for each in answers if not each.is_capped}
+    for reply in by_reply(pairs):
+        for part, edit in _edits(dialect, parts, reply, outputs):
+            edits[part].append(edit)
     return Filled(
         texts=[_edited(part.text, changes) for part, changes in zip(parts, edits, strict=True)],
         results=[answer.result for answer in answers if answer.result],
@@ -74,27 +67,20 @@ def _check_bytes(code: str, parts: Sequence[Part], pairs: list[Pair]) -> None:
         raise InputError(f"The cell at line {line} is not valid UTF-8. Save the file as UTF-8.")
 
 
-def _edit(dialect: Dialect, text: str, pair: Pair, printed: str) -> Edit:
-    if pair.is_bare:
-        return 0, len(text), printed
-    block = dialect.write_result(printed)
-    if pair.output:
-        start = pair.output.start
-        end = start + len(text[start : pair.output.end].rstrip())
-        if end < len(text) or pair.is_answered:  # What follows the old block stays.
-            block = block.removesuffix(dialect.after_output)
-    else:
-        start = end = pair.cell.end
-        if text[end - 1] != "\n":
-            if rest := _REST_OF_LINE.match(text, end):
-                start = end = rest.end()
-            else:
-                block = "\n" + block
-        if end < len(text) and not block.endswith("\n"):
-            block += "\n"
-    last_break = text.rfind("\n", 0, start)
-    uses_crlf = last_break > 0 and text[last_break - 1] == "\r"
-    return start, end, re.sub(r"\r?\n", "\r\n", block) if uses_crlf else block
+def _edits(
+    dialect: Dialect, parts: Sequence[Part], reply: list[Pair], outputs: dict[Pair, str]
+) -> Iterator[tuple[int, Edit]]:
+    """The changes for one reply's calls, each with the part that it is in."""
+    new = {pair: outputs[pair] for pair in reply if pair in outputs}
+    for pair in [pair for pair in new if pair.is_bare]:
+        yield pair.output_part, (0, len(parts[pair.output_part].text), new.pop(pair))
+    homes = {pair: pair.output_part if pair.output else pair.cell_part for pair in reply}
+    for part in dict.fromkeys(homes[pair] for pair in new):
+        text, here = parts[part].text, [pair for pair in reply if homes[pair] == part]
+        for start, end, block in dialect.edits(text, here, {p: new[p] for p in here if p in new}):
+            last_break = text.rfind("\n", 0, start)
+            uses_crlf = last_break > 0 and text[last_break - 1] == "\r"
+            yield part, (start, end, re.sub(r"\r?\n", "\r\n", block) if uses_crlf else block)
 
 
 def _edited(text: str, edits: list[Edit]) -> str:

@@ -5,11 +5,11 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..config import CodeExecCfg, dialect_of
-from ..dialects.calls import Call
 from ..result import CellResult
+from ..transcripts.blocks import Call
 
 _NOT_RUN = "Not run: the limit on calls is reached."
 
@@ -30,6 +30,7 @@ class Execute:
 
     code: str
     timeout: float | None = None
+    call_id: str = field(default="", compare=False)
 
 
 class PendingCalls:
@@ -52,9 +53,13 @@ class PendingCalls:
     def is_at_cap(self) -> bool:
         return self._room <= 0
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._queue
+
     def add_context(self, call: Call) -> None:
         """A call that needs no answer. It runs only if a later one may need its variables."""
-        if self._keeps_state:
+        if self._keeps_state and call.code:
             self._context.append(call)
 
     def add(self, call: Call, *, is_counted: bool = False) -> None:
@@ -81,7 +86,7 @@ class PendingCalls:
             return first
         call, _ = first
         is_shorter = call.timeout is not None and 0 < call.timeout < self._timeout
-        return Execute(call.code, call.timeout if is_shorter else None)
+        return Execute(call.code, call.timeout if is_shorter else None, call.id)
 
     def receive(self, result: CellResult) -> None:
         first = self._queue.popleft()

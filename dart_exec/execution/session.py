@@ -7,12 +7,11 @@ import threading
 import weakref
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
-from ..config import dialect_of, validated
+from ..config import validated
 from ..dialects import calls
 from ..errors import InputError
 from ..kernels.base import Cell, SessionSpec
@@ -22,8 +21,9 @@ from ..support.threads import LoopSemaphores
 from .connection import RemoteCall
 from .handle import Handle
 from .notices import to_result
-from .pending import Execute, PendingCalls
+from .pending import Execute
 from .runtime import Runtime
+from .stepper import Restart, Stepper
 
 MAX_STDIN_CHARS = 64_000_000
 
@@ -54,7 +54,7 @@ class Session:
         if max_memory_mb is not None:
             [max_memory_mb] = validated({"max_memory_mb": max_memory_mb}).values()
         self._keeps_results = keep_results
-        self._step_state = _StepState()
+        self._stepper: Stepper | None = None
         self._stepping = threading.RLock()
         self._task_order = LoopSemaphores(1)
         scratch = runtime.new_folder_name(parent.spec.branches if parent else None)
@@ -203,7 +203,7 @@ class Session:
     def _fork(self, branch: "Session") -> RemoteCall:
         def inherit(_: object) -> None:
             branch.results += self.results
-            branch._step_state = self._step_state.copy()  # noqa: SLF001
+            branch._stepper = self._stepper and self._stepper.copy()  # noqa: SLF001
 
         handle = branch._handle  # noqa: SLF001
         handle.connect()
@@ -212,44 +212,19 @@ class Session:
     def _step(self, text: str) -> Generator[RemoteCall | str, None, None]:
         """Yields each call that is to be made, and at last the text to append."""
         self._handle.check_open()
-        state, dialect = self._step_state, dialect_of(self._cfg)
-        state.reader = state.reader or dialect.reader()
-        reading = state.reader.read(text)
-        pending = PendingCalls(self._cfg, reading.n_outputs)
-        if not reading.pending or pending.is_at_cap:
-            yield ""
-        if reading.cells[: len(state.cells)] != state.cells:
-            yield self._handle.new_call("restart", on_value=lambda _: state.cells.clear())
-        new = [calls.Call(self._cell(code).code) for code in reading.cells[len(state.cells) :]]
-        for context in new[:-1]:
-            pending.add_context(context)
-        if new:
-            pending.add(new[-1])
-        while action := pending.next_action():
-            if isinstance(action, Execute):
-                call = self._run(self._cell(action.code))
+        stepper = self._stepper = self._stepper or Stepper(self._cfg)
+        for action in stepper.actions(text, self._cell):
+            if isinstance(action, Restart):
+                yield self._handle.new_call("restart", on_value=lambda _: stepper.forget())
+            elif isinstance(action, Execute):
+                call = self._run(self._cell(action.code, action.timeout))
                 try:
                     yield call
                 finally:
                     if call.value:  # Also if it ended just as it was cancelled.
-                        state.cells.append(action.code)
-                        state.output = dialect.render(call.value)
-                pending.receive(call.value)
+                        stepper.receive(action, call.value)
             else:
-                state.cells, state.output = list(reading.cells), action.output
-        yield dialect.continuation(text, reading, state.output)
-
-
-@dataclass
-class _StepState:
-    """What `step` remembers: the cells that it has run, and the last one's output."""
-
-    cells: list[str] = field(default_factory=list)
-    output: str = ""
-    reader: Any = None
-
-    def copy(self) -> "_StepState":
-        return _StepState(self.cells.copy(), self.output)
+                yield action
 
 
 def _keep(results: list[CellResult], is_script: bool, outcome: Outcome) -> CellResult:

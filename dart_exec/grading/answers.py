@@ -1,10 +1,9 @@
 """Finds the final answer in a response."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
-
-from ..rollouts.rollout import End, Rollout
 
 _LABEL = re.compile(r"final answer[*_ ]*:[*_\s]*(?:\$\$|\\\[)?\s*(.*)", re.IGNORECASE)
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*(?=\{)|\\.|[{}]")
@@ -44,18 +43,14 @@ def extract_answer(text: str | None) -> int | str | None:
     return as_number(_stated(text) or next(reversed(_NUMBER.findall(text)), None))
 
 
-def answer_of(rollout: Rollout, *, uses_tools: bool = False) -> str | None:
-    """From the model's prose. Unless it states one, from its last words, if it has finished."""
-    last = rollout.segments[-1] if rollout.segments else None
-    words = _plain(last.text if last and last.source == "model" else "")
-    prose = "\n".join(segment.text for segment in rollout.segments if segment.source == "model")
-    for code in rollout.cells:
-        prose = prose.replace(f"\n{code}\n", "\n", 1)
-    # At the cap, a model that calls tools is asked to conclude. One that writes fences is cut off.
-    has_finished = rollout.end is End.ANSWER or (uses_tools and rollout.end is End.CALL_CAP)
-    return (
-        _stated(words) or _stated(_plain(prose)) or (_last_value(words) if has_finished else None)
-    )
+def answer_in(prose: Sequence[str], has_finished: bool = True) -> str | None:
+    """What the model states. Unless it states an answer, its last value, if it has finished.
+
+    Args:
+        prose: What it wrote around its cells and their outputs.
+    """
+    whole, last = (_plain(text) for text in ("\n".join(prose), prose[-1]))
+    return _stated(last) or _stated(whole) or (_last_value(last) if has_finished else None)
 
 
 def as_number(answer: str | None) -> int | str | None:

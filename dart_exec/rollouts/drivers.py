@@ -1,17 +1,21 @@
 """Do an episode's I/O: one driver for threads, and its twin for asyncio."""
 
-import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Generator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable
 from contextlib import aclosing, closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from ..errors import ExecutorError
 from ..execution.pending import Execute
 from ..execution.session import Session
+from ..support.threads import LoopSemaphores
 from .backends.base import BackendLike
 from .backends.streams import RequestFailed, achunks_of, chunks_of
+from .deadline import Deadline, DeadlinePassed
 from .episode import Done, Episode, Generate
-from .rollout import Event, Rollout
+from .rollout import End, Event, Rollout
 
 
 def drive(episode: Episode, backend: BackendLike, session: Session) -> Generator[Event, None, None]:
@@ -35,43 +39,54 @@ def drive(episode: Episode, backend: BackendLike, session: Session) -> Generator
                 except RequestFailed as failure:
                     episode.fail_request(failure.cause)
             case Execute(code, timeout):
-                result = session.run(code, timeout)
-                episode.receive_result(result)
-                yield result
+                if episode.receive_result(result := session.run(code, timeout)):
+                    yield result
             case Done(rollout):
                 yield rollout
                 return
 
 
 async def adrive(
-    episode: Episode, backend: BackendLike, session: Session, threads: asyncio.Semaphore
+    episode: Episode,
+    backend: BackendLike,
+    session: Session,
+    threads: LoopSemaphores,
+    deadline: Deadline | None,
 ) -> AsyncGenerator[Event, None]:
     """`drive` for asyncio. `threads` bounds the requests under way on a backend that blocks."""
+    guard = deadline.guard if deadline else _unguarded
     while True:
         action = episode.next_action()
         if text := episode.take_text():
             yield text
-        match action:
-            case Generate(request):
-                _check_open(session)
-                try:
-                    async with aclosing(achunks_of(backend, request, threads)) as chunks:
-                        async for chunk in chunks:
+        try:
+            match action:
+                case Generate(request):
+                    _check_open(session)
+                    request = replace(request, has_deadline=bool(deadline))
+                    async with aclosing(achunks_of(backend, request, threads.here())) as chunks:
+                        while chunk := await guard(partial(anext, chunks, None)):
                             _check_open(session)
                             if not episode.receive_chunk(chunk):
                                 break
                             if text := episode.take_text():
                                 yield text
                     episode.end_request()
-                except RequestFailed as failure:
-                    episode.fail_request(failure.cause)
-            case Execute(code, timeout):
-                result = await session.arun(code, timeout)
-                episode.receive_result(result)
-                yield result
-            case Done(rollout):
-                yield rollout
-                return
+                case Execute(code, timeout):
+                    result = await guard(partial(session.arun, code, timeout))
+                    if episode.receive_result(result):
+                        yield result
+                case Done(rollout):
+                    yield rollout
+                    return
+        except RequestFailed as failure:
+            episode.fail_request(failure.cause)
+        except DeadlinePassed:
+            episode.stop(End.DEADLINE)
+
+
+async def _unguarded(work: Callable[[], Awaitable[Any]]) -> Any:
+    return await work()
 
 
 def final_rollout(events: Iterable[Event]) -> Rollout:

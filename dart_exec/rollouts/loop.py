@@ -1,35 +1,56 @@
 """Rollouts for one prompt or thousands, sync and async."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Sequence
-from contextlib import aclosing
+import itertools
+import logging
+import secrets
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing, closing
+from typing import Any, NamedTuple
 
 from ..config import ConfigLike, dialect_of
+from ..config.guess import check_dialect
 from ..errors import InputError
 from ..execution.executor import Executor, map_sessions
 from ..execution.session import Session
 from ..execution.shared import shared_executor
 from ..execution.workers import sessions_at_once
+from ..support.own_loop import blocking
 from ..support.threads import LoopSemaphores
 from .backends.base import BackendLike
-from .conversation import TextConversation
+from .deadline import Deadline
 from .drivers import adrive, drive, final_rollout
 from .episode import Episode
+from .formats import Format
 from .rollout import Event, Prompt, Rollout
 from .sampling import Sampling
-from .tokens import Codec
+
+_log = logging.getLogger(__name__)
+
+Resumes = Iterable[Rollout | None] | None
+
+
+class _Job(NamedTuple):
+    """One rollout to make."""
+
+    prompt: Prompt
+    sampling_seed: int | None
+    session_seed: int | None
+    resume: Rollout | None
+    deadline: Deadline | None
 
 
 class RolloutLoop:
-    """Lets a model write, runs each cell that it closes, and lets it go on.
+    """Lets a model write, runs each cell or tool call that it makes, and lets it go on.
 
     Args:
         backend: The model, or a function from the text so far to what comes next.
         executor: An executor, or a config for one. Its config is the dialect.
-        max_tokens: The budget of a whole response, inserted outputs included.
+        max_tokens: The budget of a whole response, reasoning and outputs included. None: no limit.
         stop: Strings that end a response, such as the start of another question.
         use_code: If false, the model just writes, and nothing is run.
         concurrency: The most rollouts that `map`, or the async calls, have under way.
+        chat_template_kwargs: For the chat template, such as `enable_thinking`.
     """
 
     def __init__(
@@ -37,59 +58,113 @@ class RolloutLoop:
         backend: BackendLike,
         executor: Executor | ConfigLike = "python",
         *,
-        max_tokens: int = 2048,
+        max_tokens: int | None = 2048,
         temperature: float = 1.0,
         top_p: float = 1.0,
         stop: Sequence[str] = (),
         use_code: bool = True,
         concurrency: int = 64,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         if concurrency < 1:
             raise InputError(f"concurrency must be at least 1, not {concurrency}.")
         self._executor = executor if isinstance(executor, Executor) else shared_executor(executor)
         self._backend, self._cfg = backend, self._executor.cfg
-        tokenizer = getattr(backend, "tokenizer", None)
-        self._codec = None if tokenizer is None else Codec(tokenizer)
         stops = (stop,) if isinstance(stop, str) else tuple(stop)
-        self._sampling = Sampling(max_tokens, temperature, top_p, stops, use_code)
+        kwargs = dict(chat_template_kwargs or {})
+        sampling = Sampling(max_tokens, temperature, top_p, stops, use_code, kwargs)
+        self._format = Format(backend, self._cfg, sampling)
         self._concurrency = sessions_at_once(self._cfg, concurrency)
         self._rollout_slots = LoopSemaphores(self._concurrency)
         self._thread_slots = LoopSemaphores(self._concurrency)
+        self._checks_dialect = use_code
 
-    def stream(self, prompt: Prompt, seed: int | None = None) -> Generator[Event, None, None]:
+    def run(
+        self,
+        prompt: Prompt,
+        seed: int | None = None,
+        *,
+        resume: Rollout | None = None,
+        deadline: float | Deadline | None = None,
+    ) -> Rollout:
+        """One rollout.
+
+        Args:
+            seed: Seeds both the sampling and the cells.
+            resume: A rollout of this prompt that ended early, to go on from.
+            deadline: Seconds from now, after which the rollout ends as it is.
+        """
+        return final_rollout(self.stream(prompt, seed, resume=resume, deadline=deadline))
+
+    def stream(
+        self,
+        prompt: Prompt,
+        seed: int | None = None,
+        *,
+        resume: Rollout | None = None,
+        deadline: float | Deadline | None = None,
+    ) -> Generator[Event, None, None]:
         """Yield text as it is written, each `CellResult` as it comes, and last the `Rollout`."""
-        with self._executor.session(seed) as session:
-            yield from drive(self._episode(prompt, seed), self._backend, session)
+        job = self._job(prompt, seed, resume, _as_deadline(deadline))
+        with self._executor.session(job.session_seed) as session:
+            yield from self._events(session, job)
 
-    def run(self, prompt: Prompt, seed: int | None = None) -> Rollout:
-        """One rollout. `seed` seeds both the sampling and the cells."""
-        return final_rollout(self.stream(prompt, seed))
+    def map(
+        self,
+        prompts: Iterable[Prompt],
+        seed: int | None = None,
+        *,
+        resume: Resumes = None,
+        deadline: float | None = None,
+    ) -> Iterator[Rollout]:
+        """A rollout for each prompt: lazy, concurrent, in order. The nth gets `seed + n`.
 
-    def map(self, prompts: Iterable[Prompt], seed: int | None = None) -> Iterator[Rollout]:
-        """A rollout for each prompt: lazy, concurrent, in order. The nth gets `seed + n`."""
+        `resume` has a rollout or None for each prompt. One `deadline` holds for all.
+        """
+        return map_sessions(
+            self._executor,
+            lambda session, job: final_rollout(self._events(session, job)),
+            self._jobs(prompts, seed, resume, deadline),
+            lambda job: job.session_seed,
+            self._concurrency,
+        )
 
-        def run(session: Session, job: tuple[Prompt, int | None]) -> Rollout:
-            return final_rollout(drive(self._episode(*job), self._backend, session))
-
-        jobs = _with_seeds(prompts, seed)
-        return map_sessions(self._executor, run, jobs, lambda job: job[1], self._concurrency)
-
-    async def astream(self, prompt: Prompt, seed: int | None = None) -> AsyncGenerator[Event, None]:
-        """`stream` for asyncio. Cancelling it stops the cell and hangs up on the model."""
-        async with self._rollout_slots.here(), self._executor.session(seed) as session:
-            episode, threads = self._episode(prompt, seed), self._thread_slots.here()
-            async with aclosing(adrive(episode, self._backend, session, threads)) as events:
-                async for event in events:
-                    yield event
-
-    async def arun(self, prompt: Prompt, seed: int | None = None) -> Rollout:
+    async def arun(
+        self,
+        prompt: Prompt,
+        seed: int | None = None,
+        *,
+        resume: Rollout | None = None,
+        deadline: float | None = None,
+    ) -> Rollout:
         """`run` for asyncio."""
-        async with aclosing(self.astream(prompt, seed)) as events:
-            return final_rollout([event async for event in events])
+        return await self._arun(self._job(prompt, seed, resume, _as_deadline(deadline)))
 
-    async def amap(self, prompts: Iterable[Prompt], seed: int | None = None) -> list[Rollout]:
+    async def astream(
+        self,
+        prompt: Prompt,
+        seed: int | None = None,
+        *,
+        resume: Rollout | None = None,
+        deadline: float | None = None,
+    ) -> AsyncGenerator[Event, None]:
+        """`stream` for asyncio. Cancelling it stops the cell and hangs up on the model."""
+        job = self._job(prompt, seed, resume, _as_deadline(deadline))
+        async with aclosing(self._aevents(job)) as events:
+            async for event in events:
+                yield event
+
+    async def amap(
+        self,
+        prompts: Iterable[Prompt],
+        seed: int | None = None,
+        *,
+        resume: Resumes = None,
+        deadline: float | None = None,
+    ) -> list[Rollout]:
         """`map` for asyncio."""
-        tasks = [asyncio.create_task(self.arun(*job)) for job in _with_seeds(prompts, seed)]
+        jobs = list(self._jobs(prompts, seed, resume, deadline))
+        tasks = [asyncio.create_task(self._arun(job)) for job in jobs]
         try:
             return await asyncio.gather(*tasks)
         finally:
@@ -97,14 +172,77 @@ class RolloutLoop:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)  # Until their cells have stopped.
 
-    def _episode(self, prompt: Prompt, seed: int | None) -> Episode:
-        dialect, sampling = dialect_of(self._cfg), self._sampling
-        conversation = TextConversation(prompt, dialect, sampling, seed, self._codec)
+    def _jobs(
+        self, prompts: Iterable[Prompt], seed: int | None, resume: Resumes, seconds: float | None
+    ) -> Iterator[_Job]:
+        if isinstance(prompts, str):
+            raise TypeError("Expected a list of prompts, not a single str. Use `run` for one.")
+        deadline = _as_deadline(seconds)
+        earlier = itertools.repeat(None) if resume is None else resume
+        pairs = zip(prompts, earlier, strict=resume is not None)
+        return (
+            self._job(prompt, None if seed is None else seed + n, rollout, deadline)
+            for n, (prompt, rollout) in enumerate(pairs)
+        )
+
+    def _job(
+        self, prompt: Prompt, seed: int | None, resume: Rollout | None, deadline: Deadline | None
+    ) -> _Job:
+        if resume is None:
+            # A replay must draw the same numbers. A foreign kernel takes no seed.
+            needs_seed = seed is None and not self._cfg.kernelspec
+            return _Job(prompt, seed, secrets.randbits(63) if needs_seed else seed, None, deadline)
+        if not isinstance(resume, Rollout) or not resume.checkpoint:
+            raise InputError("`resume` takes a rollout that a loop of this release has returned.")
+        if prompt != resume.prompt:
+            raise InputError("The rollout to resume is of another prompt.")
+        sampling_seed = resume.checkpoint.sampling_seed if seed is None else seed
+        return _Job(prompt, sampling_seed, resume.seed, resume, deadline)
+
+    def _episode(self, job: _Job) -> Episode:
+        conversation = self._format.conversation(job.prompt, job.sampling_seed)
         obeys_budget = hasattr(self._backend, "generate")
-        return Episode(conversation, self._cfg, sampling.max_tokens, obeys_budget)
+        episode = Episode(conversation, self._cfg, job.session_seed, obeys_budget)
+        if job.resume and job.resume.checkpoint:
+            if (job.resume.prompt_ids is None) != (conversation.prompt_ids is None):
+                raise InputError("A rollout is resumed with a tokenizer only if it began with one.")
+            episode.resume(job.resume, job.resume.checkpoint)
+        return episode
+
+    def _events(self, session: Session, job: _Job) -> Iterator[Event]:
+        parts = self._episode(job), self._backend, session
+        if job.deadline:  # Only a request that is awaited can be left at any moment.
+            events = blocking(adrive(*parts, self._thread_slots, job.deadline))
+        else:
+            events = drive(*parts)
+        with closing(events):
+            yield from (self._noted(event, job) for event in events)
+
+    async def _aevents(self, job: _Job) -> AsyncGenerator[Event, None]:
+        async with self._rollout_slots.here(), self._executor.session(job.session_seed) as session:
+            parts = self._episode(job), self._backend, session, self._thread_slots, job.deadline
+            async with aclosing(adrive(*parts)) as events:
+                async for event in events:
+                    yield self._noted(event, job)
+
+    async def _arun(self, job: _Job) -> Rollout:
+        async with aclosing(self._aevents(job)) as events:
+            return final_rollout([event async for event in events if isinstance(event, Rollout)])
+
+    def _noted(self, event: Event, job: _Job) -> Event:
+        """Log what nobody would otherwise notice in a finished rollout."""
+        if not isinstance(event, Rollout):
+            return event
+        if job.resume and event.mismatches != job.resume.mismatches:
+            cells = ", ".join(str(index + 1) for index in event.mismatches)
+            _log.warning("A resumed rollout's variables may differ: cell %s did not repeat.", cells)
+        if self._checks_dialect:
+            dialect = dialect_of(self._cfg)
+            self._checks_dialect = check_dialect(
+                dialect, event.text, "A reply", only_tool_calls=True
+            )
+        return event
 
 
-def _with_seeds(prompts: Iterable[Prompt], seed: int | None) -> Iterator[tuple[Prompt, int | None]]:
-    if isinstance(prompts, str):
-        raise TypeError("Expected a list of prompts, not a single str. Use `run` for one.")
-    return ((prompt, None if seed is None else seed + n) for n, prompt in enumerate(prompts))
+def _as_deadline(deadline: float | Deadline | None) -> Deadline | None:
+    return deadline if deadline is None or isinstance(deadline, Deadline) else Deadline(deadline)

@@ -1,19 +1,13 @@
 """Our default prompts: examples in whatever dialect is in use, and a tool chat's instructions."""
 
-import json
-
 from ..config import CodeExecCfg, dialect_of
-from ..dialects.calls import TOOL_NAME
+from ..dialects.calls import TOOL_NAME, tool_entry
 from .rollout import Messages
 
 PLACEHOLDER = "{question}"
 NEXT_QUESTION = "\nQuestion:"
 
 _ENDING = "End with a line of the form FINAL ANSWER: <answer>"
-_WITH_CODE = (
-    f"Solve the problem. Think, then compute with {TOOL_NAME}, then check the result."
-    f" Variables are kept between calls. {_ENDING}"
-)
 _WITHOUT_CODE = f"Solve the problem step by step. {_ENDING}"
 AT_THE_CAP = f"No more code can be run. Answer from what you have. {_ENDING}"
 
@@ -43,16 +37,20 @@ def default_template(cfg: CodeExecCfg, use_code: bool) -> str:
     return "".join(shots) + f"Question: {PLACEHOLDER}\n"
 
 
-def system_message(use_code: bool) -> dict[str, str]:
-    return {"role": "system", "content": _WITH_CODE if use_code else _WITHOUT_CODE}
+def system_message(cfg: CodeExecCfg, use_code: bool) -> dict[str, str]:
+    kept = " Variables are kept between calls." if cfg.state == "kept" else ""
+    with_code = (
+        f"Solve the problem. Think, then compute with {cfg.tool_name}, then check the result."
+        f"{kept} {_ENDING}"
+    )
+    return {"role": "system", "content": with_code if use_code else _WITHOUT_CODE}
 
 
-def tool_examples() -> Messages:
+def tool_examples(tool_name: str = TOOL_NAME) -> Messages:
     messages: Messages = []
     for number, (question, code, value, _) in enumerate(_EXAMPLES):
         id_ = f"example0{number}"  # Mistral's servers want nine letters or digits.
-        function = {"name": TOOL_NAME, "arguments": json.dumps({"code": code})}
-        call = {"id": id_, "type": "function", "function": function}
+        call = tool_entry(tool_name, code, id_)
         messages += [
             {"role": "user", "content": question},
             {"role": "assistant", "content": "", "tool_calls": [call]},

@@ -1,113 +1,102 @@
 """Reads one reply of a model as its chunks come, and finds the calls in it. No I/O."""
 
-import json
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..dialects.calls import Call
-from ..dialects.dialect import Dialect
+from ..dialects.dialect import CallFinder, Dialect
 from ..errors import BackendError
-from ..transcripts.scanner import Block, Scanner
+from ..transcripts.blocks import Call
 from .backends.base import Chunk
-from .rollout import Segment
+from .messages import add_delta, finished_message
+from .rollout import Message, Segment
 from .sampling import estimate_tokens
 from .tokens import Codec, Decoder
 
 _LONGEST_TOKEN = 16
 
 
-class ReplyReader(ABC):
-    """Collects one reply: its text, its tokens and its calls."""
+class Cuts(NamedTuple):
+    """Where a reply's text is cut.
 
-    calls: Sequence[Call] = ()
-    can_continue = True
-    """Whether another request can take up a reply that was cut off."""
-    is_count_exact = False
-
-    @property
-    @abstractmethod
-    def is_over(self) -> bool:
-        """Whether the rest of the reply is unwanted."""
-
-    @property
-    @abstractmethod
-    def n_tokens(self) -> int: ...
-
-    @abstractmethod
-    def add(self, chunk: Chunk) -> None: ...
-
-    @abstractmethod
-    def finish(self) -> None:
-        """No more chunks will come."""
-
-    @abstractmethod
-    def segment(self) -> Segment: ...
-
-    @abstractmethod
-    def take_text(self) -> str:
-        """The text that is certain to stay, and has not been taken yet."""
-
-
-class TextReader(ReplyReader):
-    """Cuts a text at its first closed cell or stop string.
-
-    `before` is the text up to this reply, and `opened` its end if that is an open cell.
+    Attributes:
+        finder: Finds the calls, after which the reply is over.
+        stops: Strings that end the reply, and are no part of it.
+        before: The text up to the reply, in which a stop string may begin.
+        markers: Strings at whose start the finder may cut.
     """
 
-    def __init__(
-        self, scanner: Scanner | None, stops: Sequence[str], before: str, opened: str
-    ) -> None:
-        self._scanner = scanner
-        if scanner:
-            scanner.feed(opened)
-        self._opened, self._stops = len(opened), stops
-        self._reach = max(map(len, stops), default=1)
-        self._recent = before[-self._reach :]  # A stop string may begin before this reply.
-        self._text, self._shown = "", 0
+    finder: CallFinder | None = None
+    stops: Sequence[str] = ()
+    before: str = ""
+    markers: Sequence[str] = ()
+
+
+class ReplyReader:
+    """Collects one reply of text, and cuts it after its calls or at a stop string."""
+
+    is_count_exact = False
+
+    def __init__(self, cuts: Cuts) -> None:
+        self._finder, self._stops = cuts.finder, cuts.stops
+        self._held_words = (*cuts.stops, *cuts.markers)
+        self._reach = max(map(len, self._held_words), default=1)
+        self._recent = cuts.before[-self._reach :]
+        self._text = self._reasoning = ""
+        self._n_shown = 0
         self._cut: int | None = None
-        self._counted = self._count = 0
+        self._n_earlier = self._n_in_request = 0
+        self.calls: Sequence[Call] = ()
+        self.message: Message = {}
+        """In a chat that calls tools: the message as the server sent it."""
 
     @property
     def is_over(self) -> bool:
+        """Whether the rest of the reply is unwanted."""
         return self._cut is not None
 
     @property
     def n_tokens(self) -> int:
-        return self._counted + self._count
+        return self._n_earlier + self._n_in_request
+
+    def begin_request(self) -> None:
+        self._n_earlier, self._n_in_request = self.n_tokens, 0
 
     def add(self, chunk: Chunk) -> None:
+        self._reasoning += chunk.reasoning
         self._read(chunk.text)
-        self.is_count_exact = chunk.n_tokens is not None or (self.is_count_exact and not chunk.text)
-        if chunk.n_tokens is not None:
-            self._counted, self._count = self._counted + chunk.n_tokens, 0
-        elif len(chunk.text) > _LONGEST_TOKEN:
-            self._count += estimate_tokens(chunk.text)
-        else:  # A stream sends one token at a time.
-            self._count += bool(chunk.text)
+        self._count(chunk.reasoning + chunk.text, chunk.n_tokens)
 
-    def finish(self) -> None:
-        """The reply has ended. A fence at its very end closes a cell, whatever ended it."""
-        if self._scanner and not self.is_over:
-            self._take_cell(self._scanner.finished()[0])
+    def finish(self, has_ended: bool) -> None:
+        """No more chunks will come. `has_ended` if the model stopped of its own accord."""
+        if self._finder and not self.is_over:
+            self._finder.finish(has_ended)
+            self._take_calls(self._finder)
         if self._cut is None:
             self._cut = len(self._text)
 
     def segment(self) -> Segment:
-        return Segment("model", self._text[: self._cut])
+        return Segment("model", self._text[: self._cut], reasoning=self._reasoning)
 
     def take_text(self) -> str:
-        """The text not yet shown, but for an end that may turn out to be a stop string."""
+        """The text not yet shown, but for an end that may turn out to be cut off."""
         if self.is_over:
-            end = len(self.segment().text)
+            text = self.segment().text[self._n_shown :]
         else:
             tails = (self._recent[start:] for start in range(len(self._recent)))
-            held = next((t for t in tails if any(s.startswith(t) for s in self._stops)), "")
-            end = len(self._text) - len(held)
-        text = self._text[self._shown : max(end, 0)]
-        self._shown += len(text)
+            held = next((t for t in tails if any(w.startswith(t) for w in self._held_words)), "")
+            text = self._text[self._n_shown : max(len(self._text) - len(held), 0)]
+        self._n_shown += len(text)
         return text
+
+    def _count(self, text: str, n_tokens: int | None) -> None:
+        self.is_count_exact = n_tokens is not None or (self.is_count_exact and not text)
+        if n_tokens is not None:
+            self._n_in_request = n_tokens
+        elif len(text) > _LONGEST_TOKEN:
+            self._n_in_request += estimate_tokens(text)
+        else:  # A stream sends one token at a time.
+            self._n_in_request += bool(text)
 
     def _read(self, text: str) -> None:
         start, window = len(self._text), self._recent + text
@@ -117,28 +106,32 @@ class TextReader(ReplyReader):
         stop_at = min((hit - len(self._recent) for hit in hits if hit >= 0), default=None)
         self._text += text
         self._recent = window[-self._reach :]
-        if self._scanner:
-            self._take_cell(
-                self._scanner.feed(text if stop_at is None else text[: max(0, stop_at)])
-            )
+        if self._finder:
+            self._finder.feed(text if stop_at is None else text[: max(0, stop_at)])
+            self._take_calls(self._finder)
         if stop_at is not None and not self.is_over:
-            if self._scanner and stop_at >= 0:  # As if the server had removed the stop.
-                self._take_cell(self._scanner.finished()[0])
+            if self._finder and stop_at >= 0:  # As if the server had removed the stop.
+                self._finder.finish(has_ended=False)
+                self._take_calls(self._finder)
             self._cut = self._cut if self.calls else max(0, start + stop_at)
 
-    def _take_cell(self, blocks: list[Block]) -> None:
-        if cell := next((block for block in blocks if block.code), None):
-            self.calls, self._cut = [Call(cell.code)], max(0, cell.end - self._opened)
+    def _take_calls(self, finder: CallFinder) -> None:
+        self.calls, self._cut = finder.calls, finder.cut
 
 
-class TokenReader(TextReader):
-    """Cuts a stream of ids in the same places. A token that straddles the cut is kept whole."""
+class TokenReader(ReplyReader):
+    """Cuts a stream of ids in the same places. A token that straddles the cut is kept whole.
+
+    `end_id` is the token that ends a reply in a chat format.
+    """
 
     is_count_exact = True
 
-    def __init__(self, codec: Codec, ids_before: Sequence[int], *reading: Any) -> None:
-        super().__init__(*reading)
-        self._codec, self._decoder = codec, Decoder(codec, ids_before)
+    def __init__(
+        self, cuts: Cuts, codec: Codec, ids_before: Sequence[int], end_id: int | None
+    ) -> None:
+        super().__init__(cuts)
+        self._codec, self._decoder, self._end_id = codec, Decoder(codec, ids_before), end_id
         self._ids: list[int] = []
         self._logprobs: list[float] = []
         self._ends: list[tuple[int, int]] = [(0, 0)]  # So many characters, after so many ids.
@@ -161,17 +154,32 @@ class TokenReader(TextReader):
             self._logprobs.append(
                 chunk.logprobs[index] if index < len(chunk.logprobs) else math.nan
             )
+            if id_ == self._end_id:
+                self._end_turn()
             # A control token is text only if more follows. At the end, it is the end.
-            if id_ not in self._codec.control_ids:
+            elif id_ not in self._codec.control_ids:
                 self._decode(len(self._ids))
 
-    def finish(self) -> None:
+    def _end_turn(self) -> None:
+        self._decode(len(self._ids) - 1, final=True)
         if not self.is_over:
-            ends_text = bool(self._ids) and self._ids[-1] in self._codec.control_ids
-            self._decode(len(self._ids) - ends_text, final=True)
-        was_cut = self.is_over
-        super().finish()
-        if not was_cut and not self.calls:
+            self.finish(has_ended=True)
+
+    def finish(self, has_ended: bool) -> None:
+        if self.is_over:
+            return
+        is_last_control = bool(self._ids) and self._ids[-1] in {
+            self._end_id,
+            *self._codec.control_ids,
+        }
+        self._decode(len(self._ids) - is_last_control, final=True)
+        if self.is_over:
+            return
+        super().finish(has_ended)
+        if self.calls and self._end_id is not None:  # In a chat format, the text goes on after it.
+            self._text += self._decoder.add(self._ids[self._n_decoded :], final=True)
+            self._cut = len(self._text)
+        if not self.calls or self._end_id is not None:
             self._ends = [(len(self._text), len(self._ids))]
 
     def segment(self) -> Segment:
@@ -192,44 +200,27 @@ class TokenReader(TextReader):
 
 
 class MessageReader(ReplyReader):
-    """Reads a chat message. Its calls are in `tool_calls`, and count only if there is a dialect."""
+    """Reads a chat message. Its calls are in `tool_calls`, and count only if it `may_call`."""
 
-    can_continue = False
-
-    def __init__(self, dialect: Dialect | None) -> None:
-        self._dialect = dialect
-        self.content = ""
-        self.tool_calls: list[dict[str, Any]] = []
-        self._n_counted: int | None = None
-        self._n_shown = 0
-
-    @property
-    def is_over(self) -> bool:
-        return False
-
-    @property
-    def n_tokens(self) -> int:
-        if self._n_counted is not None:
-            return self._n_counted
-        return estimate_tokens(self.content + "".join(map(json.dumps, self.tool_calls)))
+    def __init__(
+        self, stops: Sequence[str], dialect: Dialect, may_call: bool, first_id: int
+    ) -> None:
+        super().__init__(Cuts(stops=stops))
+        self._dialect, self._may_call, self._first_id = dialect, may_call, first_id
+        self._pieces: dict[str, Any] = {}
 
     def add(self, chunk: Chunk) -> None:
-        self.content += chunk.text
-        if self._dialect:
-            self.tool_calls += chunk.tool_calls
-        self._n_counted, self.is_count_exact = chunk.n_tokens, chunk.n_tokens is not None
+        self._reasoning += chunk.reasoning
+        self._read(chunk.text)
+        add_delta(self._pieces, chunk.delta or {})
+        functions = (e.get("function") or {} for e in (chunk.delta or {}).get("tool_calls") or ())
+        arguments = "".join(str(each.get("arguments") or "") for each in functions)
+        self._count(chunk.reasoning + chunk.text + arguments, chunk.n_tokens)
 
-    def finish(self) -> None:
-        if self._dialect:
-            self.calls = self._dialect.read_tool_calls(self.tool_calls)
-
-    def segment(self) -> Segment:
-        # In the rollout's text a cell follows, and must start a line.
-        return Segment(
-            "model", self.content + "\n" if self.content and self.calls else self.content
-        )
-
-    def take_text(self) -> str:
-        text = self.segment().text[self._n_shown :]
-        self._n_shown += len(text)
-        return text
+    def finish(self, has_ended: bool) -> None:
+        if self.is_over or not self._may_call:
+            self._pieces.pop("tool_calls", None)
+        super().finish(has_ended)
+        said = self.segment()
+        self.message = finished_message(self._pieces, said.text, said.reasoning, self._first_id)
+        self.calls = self._dialect.read_tool_calls(self.message.get("tool_calls", ()))

@@ -1,6 +1,6 @@
 """What a model and the executor wrote together."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field, fields
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -8,7 +8,8 @@ from ..errors import InputError
 from ..result import CellResult
 from ..support.html import card, panel
 
-Messages = list[dict[str, Any]]
+Message = dict[str, Any]
+Messages = list[Message]
 Prompt = str | Messages
 
 
@@ -20,21 +21,53 @@ class End(StrEnum):
     TOKEN_BUDGET = "token_budget"
     CONTEXT = "context"
     BACKEND_ERROR = "backend_error"
+    ABORTED = "aborted"
+    DEADLINE = "deadline"
 
 
-@dataclass(frozen=True, slots=True)
+def _set_state(record: Any, state: dict[str, Any] | list[Any]) -> None:
+    if isinstance(state, list):  # As the first release pickled it.
+        state = dict(zip((each.name for each in fields(record)), state, strict=False))
+    vars(record).update(state)
+
+
+@dataclass(frozen=True)
 class Segment:
-    """One turn of the model, or one inserted output. Ids are there if the backend gives them."""
+    """One turn of the model, or one inserted output. Ids are there if the backend gives them.
+
+    Attributes:
+        reasoning: What the server sent apart from the turn's text.
+    """
 
     source: Literal["model", "output"]
     text: str
     ids: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
+    reasoning: str = ""
+
+    __setstate__ = _set_state
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
+class Checkpoint:
+    """Where a rollout stood before its last reply, and that reply. Resuming reads it again."""
+
+    n_segments: int
+    n_messages: int
+    n_results: int
+    n_tokens: int
+    n_sampled: int
+    n_answered: int
+    sampling_seed: int | None
+    reply: Segment = field(default_factory=lambda: Segment("model", ""))
+    reply_message: Message = field(default_factory=dict)
+    reply_tokens: int = 0
+    is_reply_whole: bool = False
+
+
+@dataclass(frozen=True)
 class Rollout:
-    """A finished response.
+    """A response, finished or stopped at a limit.
 
     Attributes:
         prompt: As it was given.
@@ -44,6 +77,12 @@ class Rollout:
         end: Why it ended.
         error: What the backend said, if it ended the rollout.
         prompt_ids: The prompt's tokens, or None if the backend gives no ids.
+        messages: The prompt and the response as a chat, which a provider would take back.
+        n_tokens: What the response took of the budget, reasoning and outputs included.
+        n_sampled: How many of those tokens the model wrote.
+        seed: What its cells' random numbers were seeded with.
+        mismatches: The indexes of the cells whose output was another when `resume` replayed them.
+        checkpoint: What `resume` goes on from. Its form is no promise.
     """
 
     prompt: Prompt
@@ -53,11 +92,27 @@ class Rollout:
     end: End
     error: str = ""
     prompt_ids: tuple[int, ...] | None = None
+    _: KW_ONLY
+    messages: Messages = field(default_factory=list, repr=False, compare=False)
+    n_tokens: int = field(default=0, compare=False)
+    n_sampled: int = field(default=0, compare=False)
+    seed: int | None = field(default=None, compare=False)
+    mismatches: tuple[int, ...] = ()
+    checkpoint: Checkpoint | None = field(default=None, repr=False, compare=False)
+
+    def __setstate__(self, state: dict[str, Any] | list[Any]) -> None:
+        vars(self)["messages"] = []
+        _set_state(self, state)
 
     @property
     def text(self) -> str:
         """The response, without the prompt."""
         return "".join(segment.text for segment in self.segments)
+
+    @property
+    def reasoning(self) -> str:
+        """What the server sent apart from the text. A `<think>` within the text stays there."""
+        return "\n\n".join(segment.reasoning for segment in self.segments if segment.reasoning)
 
     def for_trl(self) -> dict[str, list[Any]]:
         """This rollout's entry in each list that a TRL `rollout_func` returns."""
@@ -84,3 +139,7 @@ class Rollout:
 
 Event = str | CellResult | Rollout
 """What a stream yields: text as it is written, each cell's result, and last the whole rollout."""
+
+
+def as_messages(prompt: Prompt) -> Messages:
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)

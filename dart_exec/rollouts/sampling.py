@@ -1,11 +1,16 @@
 """How a model is to be sampled, and how its tokens are counted when it does not say."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..errors import InputError
 
 _BYTES_PER_TOKEN = 3
+
+
+class Preferred(float):
+    """A default of ours, which is left out if the server refuses it. The user's value never is."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +22,7 @@ class Sampling:
     top_p: float = 1.0
     stop: tuple[str, ...] = ()
     use_code: bool = True
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if (

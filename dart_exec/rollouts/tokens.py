@@ -1,11 +1,13 @@
 """Text to ids and back, under one rule: sampled ids are never encoded again."""
 
+import itertools
+import re
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from ..dialects.dialect import Piece
-from .rollout import Prompt
+from .rollout import Messages, Prompt
 
 _CONTEXT = 4  # Tokens that can change how the next one reads, as by a leading space.
 _LONGEST_CHARACTER = 4
@@ -22,6 +24,11 @@ class Codec:
         added = getattr(tokenizer, "added_tokens_decoder", None)
         added = added if isinstance(added, dict) else {}
         self.control_ids = {*tokenizer.all_special_ids, *(i for i in added if added[i].special)}
+        words = {token.content for token in added.values()}
+        words |= {self.decode([id_]) for id_ in tokenizer.all_special_ids}
+        # Some vocabularies add runs of white space, which are ordinary text.
+        words = {word for word in words if len(word.strip()) > 1}
+        self._added = re.compile(f"(?=({'|'.join(map(re.escape, sorted(words))) or '(?!)'}))")
 
     def _encode(self, text: str, **options: bool) -> list[int]:
         with _lock:
@@ -31,27 +38,47 @@ class Codec:
         with _lock:
             return str(self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
-    def prompt(self, prompt: Prompt) -> tuple[str, list[int]]:
+    def token_id(self, word: str) -> int | None:
+        """None unless the word is one token."""
+        ids = self._continuation(word)
+        return ids[0] if len(ids) == 1 else None
+
+    def render(self, messages: Messages, arguments: dict[str, Any]) -> str:
+        options = {"add_generation_prompt": True, "tokenize": False} | arguments
+        with _lock:
+            return str(self._tokenizer.apply_chat_template(messages, **options))
+
+    def prompt(self, prompt: Prompt, arguments: dict[str, Any]) -> tuple[str, list[int]]:
+        """`arguments` go to the chat template."""
         if not isinstance(prompt, str):
-            with _lock:
-                text = self._tokenizer.apply_chat_template(
-                    prompt, add_generation_prompt=True, tokenize=False
-                )
+            text = self.render(prompt, arguments)
             return text, self._encode(text, add_special_tokens=False)
         # A prompt that was rendered from a chat template has its BOS already.
         bos = getattr(self._tokenizer, "bos_token", None)
         return prompt, self._encode(prompt, add_special_tokens=not (bos and prompt.startswith(bos)))
 
     def insertion(self, pieces: Sequence[Piece]) -> list[int]:
-        """The ids of an output block. A control token that the cell printed stays plain text."""
+        """The ids of an output block. An added token that the cell printed stays plain text."""
         block = "".join(piece.text for piece in pieces)
-        printed = "".join(piece.text for piece in pieces if not piece.is_marker)
-        options = {"add_special_tokens": False}
-        if not self.control_ids.isdisjoint(self._encode(printed, **options)):
-            options["split_special_tokens"] = True
+        edges = itertools.accumulate((len(piece.text) for piece in pieces), initial=0)
+        spans = zip(pieces, itertools.pairwise(edges), strict=True)
+        printed = [span for piece, span in spans if piece.text and not piece.is_marker]
+        # Encoded in two parts, a word cannot become one token. All else is encoded in one, as a
+        # chat template's text would be.
+        cuts = [
+            word.start(1) + 1
+            for word in self._added.finditer(block)
+            if any(word.start(1) < end and start < word.end(1) for start, end in printed)
+        ]
+        parts = (block[start:end] for start, end in itertools.pairwise([0, *cuts, len(block)]))
+        return [id_ for part in parts for id_ in self._continuation(part)]
+
+    def _continuation(self, text: str) -> list[int]:
         # SentencePiece puts a space before a text's first word. Let it fall on a stand-in.
-        lead, ids = self._encode("0", **options), self._encode("0" + block, **options)
-        return ids[len(lead) :] if ids[: len(lead)] == lead else self._encode(block, **options)
+        lead, ids = (self._encode(each, add_special_tokens=False) for each in ("0", "0" + text))
+        if ids[: len(lead)] == lead:
+            return ids[len(lead) :]
+        return self._encode(text, add_special_tokens=False)
 
 
 class Decoder:

@@ -1,14 +1,15 @@
 """Pairs the cells of a finished transcript with their outputs. It may span several messages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
+from .blocks import Block, Call
 from .reader import check_transcript, is_begun_output
-from .scanner import Block, Markers, scan
 
 Author = Literal["model", "tool", "function", "other"]
+Scan = Callable[[str], list[Block]]
 
 
 class Part(NamedTuple):
@@ -33,11 +34,15 @@ class Pair:
     """The output is a tool's whole message, with no markers."""
 
     @property
+    def call(self) -> Call:
+        return self.cell.call or Call("")
+
+    @property
     def is_answered(self) -> bool:
         return self.output is not None and not is_begun_output(self.output)
 
 
-def pair_cells(markers: Markers, parts: Sequence[Part]) -> list[Pair]:
+def pair_cells(scan: Scan, parts: Sequence[Part]) -> list[Pair]:
     pairs: list[Pair] = []
     n_waiting = 0  # The last so many pairs have no output.
     replies: list[tuple[Block, int, bool]] = []
@@ -46,6 +51,8 @@ def pair_cells(markers: Markers, parts: Sequence[Part]) -> list[Pair]:
         """One reply to several cells is the last one's, as it is in a single text."""
         nonlocal n_waiting
         first = len(pairs) - min(n_waiting, len(replies))
+        while len(pairs) - n_waiting < first < len(pairs) and pairs[first].cell.shares_reply:
+            first -= 1  # Tool calls are answered from the first on.
         for number, (output, part, is_bare) in zip(range(first, len(pairs)), replies, strict=False):
             pairs[number] = replace(pairs[number], output=output, output_part=part, is_bare=is_bare)
         n_waiting = 0
@@ -53,7 +60,7 @@ def pair_cells(markers: Markers, parts: Sequence[Part]) -> list[Pair]:
 
     for index, (text, author) in enumerate(parts):
         check_transcript(text)
-        blocks = [] if author == "function" else scan(markers, text)
+        blocks = [] if author == "function" else scan(text)
         has_output = any(block.kind == "output" for block in blocks)
         if is_bare := author == "tool" and not has_output:
             blocks = [Block("output", text, 0, len(text), closed=True)]
@@ -65,7 +72,7 @@ def pair_cells(markers: Markers, parts: Sequence[Part]) -> list[Pair]:
                 if author == "model" and not _adjoins(text, block, following):
                     settle()
                 continue
-            is_cell = author == "model" and bool(block.code)
+            is_cell = author == "model" and bool(block.call)
             if replies or not is_cell:
                 settle()
             if is_cell:
@@ -82,13 +89,24 @@ def _adjoins(text: str, output: Block, following: Block | None) -> bool:
 
 
 def stray_outputs(
-    markers: Markers, parts: Sequence[Part], pairs: Sequence[Pair]
+    scan: Scan, parts: Sequence[Part], pairs: Sequence[Pair]
 ) -> Iterator[tuple[int, Block]]:
     """The model's output blocks that answer no cell, each with the number of cells before it."""
     paired = {(pair.output_part, pair.output) for pair in pairs}
     n_cells = 0
     for index, (text, author) in enumerate(parts):
-        for block in scan(markers, text) if author == "model" else []:
-            n_cells += bool(block.code)
+        for block in scan(text) if author == "model" else []:
+            n_cells += bool(block.call)
             if block.kind == "output" and block.body.strip() and (index, block) not in paired:
                 yield n_cells, block
+
+
+def by_reply(pairs: Sequence[Pair]) -> list[list[Pair]]:
+    """The calls that the model made together, and that are answered in one block."""
+    groups: list[list[Pair]] = []
+    for pair in pairs:
+        if groups and pair.cell.shares_reply:
+            groups[-1].append(pair)
+        else:
+            groups.append([pair])
+    return groups

@@ -1,9 +1,10 @@
 """What a transcript holds, and what is left to do in it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from ..errors import InputError
-from .scanner import Block, Markers, Scanner
+from .blocks import Block, BlockScanner, Call
 
 MAX_TRANSCRIPT_CHARS = 16_000_000
 
@@ -19,30 +20,34 @@ def check_transcript(text: str) -> None:
 
 @dataclass(slots=True)
 class Reading:
-    """The cells and outputs of a text, and whether its last cell still needs an output."""
+    """The calls and outputs of a text, and how many of its last calls still need an output."""
 
-    cells: list[str] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
     n_outputs: int = 0
-    pending: bool = False
+    n_pending: int = 0
     output_begun: bool = False
     """The text ends in an opening output marker, as it does when a server keeps a stop string."""
     prose_fence: str = ""
 
     @property
+    def cells(self) -> list[str]:
+        return [call.code for call in self.calls if call.code]
+
+    @property
     def todo(self) -> int:
-        if self.pending:
+        if self.n_pending:
             return 0
-        return 2 if self.n_outputs > len(self.cells) else 1
+        return 2 if self.n_outputs > len(self.calls) else 1
 
     def add(self, blocks: list[Block]) -> None:
         for block in blocks:
             self.output_begun = is_begun_output(block)
-            if code := block.code:
-                self.cells.append(code)
-                self.pending = True
+            if call := block.call:
+                self.calls.append(call)
+                self.n_pending = self.n_pending + 1 if block.shares_reply else 1
             elif block.kind == "output" and not self.output_begun:
                 self.n_outputs += 1
-                self.pending = False
+                self.n_pending = 0
 
 
 def is_begun_output(block: Block) -> bool:
@@ -52,12 +57,12 @@ def is_begun_output(block: Block) -> bool:
 class Reader:
     """Reads a transcript again and again as it grows, scanning only what is new."""
 
-    def __init__(self, markers: Markers) -> None:
-        self._markers = markers
+    def __init__(self, new_scanner: Callable[[], BlockScanner]) -> None:
+        self._new_scanner = new_scanner
         self._restart()
 
     def _restart(self) -> None:
-        self._text, self._scanner, self._settled = "", Scanner(self._markers), Reading()
+        self._text, self._scanner, self._settled = "", self._new_scanner(), Reading()
 
     def read(self, text: str) -> Reading:
         check_transcript(text)
@@ -66,7 +71,7 @@ class Reader:
         self._settled.add(self._scanner.feed(text[len(self._text) :]))
         self._text = text
         blocks, prose_fence = self._scanner.finished()
-        reading = replace(self._settled, cells=self._settled.cells.copy(), prose_fence=prose_fence)
+        reading = replace(self._settled, calls=self._settled.calls.copy(), prose_fence=prose_fence)
         reading.add(blocks)
         return reading
 
@@ -77,7 +82,7 @@ class CellScanner:
     Feed it the response, with the outputs that you insert. It runs nothing.
     """
 
-    def __init__(self, scanner: Scanner) -> None:
+    def __init__(self, scanner: BlockScanner) -> None:
         self._scanner = scanner
         self._given_up_to = -1
 

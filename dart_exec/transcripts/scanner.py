@@ -6,12 +6,10 @@ makes the work linear in the length of the text, however it is cut.
 
 import copy
 import re
-import textwrap
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal, NamedTuple
 
-Kind = Literal["cell", "output"]
+from .blocks import Block, Kind, Markers
 
 _RUN = 40  # The most backticks, blanks or tag letters in a row that a fence may have.
 LONGEST_FENCE = _RUN + 1
@@ -19,43 +17,6 @@ _QUOTED = re.compile(r"\A\s*`+python[ \t]*\r?\n(.*)\n[ \t]*`+\s*\Z", re.DOTALL |
 _BLANKS = rf"[ \t]{{0,{_RUN}}}"
 _FENCE_MARKER = re.compile(rf"(`{{3,{_RUN}}}|~{{3,{_RUN}}})([\w+#-]{{1,{_RUN}}})")
 _PYTHON_TAGS = frozenset({"python", "py", "python3"})
-
-
-class Markers(NamedTuple):
-    """The strings that open and close a cell and an output block."""
-
-    input_begin: str
-    input_end: str
-    output_begin: str
-    output_end: str
-
-
-@dataclass(frozen=True, slots=True)
-class Block:
-    """A stretch of the text, from its opening marker to just after its closing one.
-
-    A closing fence owns its newline. `closed` is false for a block that another one broke into,
-    or that the text ended in.
-    """
-
-    kind: Kind
-    body: str
-    start: int
-    end: int
-    closed: bool
-
-    @property
-    def code(self) -> str:
-        """What there is to run: nothing, unless this is a closed cell."""
-        return as_code(self.body) if self.kind == "cell" and self.closed else ""
-
-
-def as_code(body: str) -> str:
-    code = body.replace("\r\n", "\n")
-    # Dedenting also empties blank lines inside strings, so spare code that needs none.
-    if code.lstrip("\n")[:1].isspace():
-        code = textwrap.dedent(code)
-    return code.strip()
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +100,7 @@ class _Open:
 
 
 class Scanner:
-    """Finds blocks in text that is fed in any pieces, each as soon as it has ended."""
+    """The `BlockScanner` for cells of plain code, between fences or tags."""
 
     def __init__(self, markers: Markers) -> None:
         self._grammar = _grammar(markers)
@@ -156,10 +117,6 @@ class Scanner:
         return self._scan(final=False)
 
     def finished(self) -> tuple[list[Block], str]:
-        """The blocks still to come, and the prose fence left open, if the text ended here.
-
-        The scanner itself is not changed, and can be fed more.
-        """
         return copy.copy(self)._finish()  # noqa: SLF001
 
     def _finish(self) -> tuple[list[Block], str]:
@@ -276,8 +233,3 @@ class Scanner:
 
 def _closes(fence: str, tag: str, inside: _Open) -> bool:
     return not tag and fence.startswith(inside.fence)
-
-
-def scan(markers: Markers, text: str) -> list[Block]:
-    scanner = Scanner(markers)
-    return scanner.feed(text) + scanner.finished()[0]

@@ -35,7 +35,7 @@ class Tokenizer:
 class Engine:
     """`script` is a list of replies, or a function from the request's body to one.
 
-    A reply is text, a chat message, or (HTTP status, error message).
+    A reply is text, a chat message, a list of raw events, or (HTTP status, error message).
     """
 
     def __init__(
@@ -73,8 +73,13 @@ class Engine:
         return pieces, ids, "stop"
 
     def messages(self, body, reply):
+        if isinstance(reply, list):  # Events, to be sent as they are.
+            return reply
         if isinstance(reply, dict):
-            return [{"choices": [{"message": reply, "finish_reason": "stop"}]}]
+            last = {"finish_reason": (reply := dict(reply)).pop("finish_reason", "stop")}
+            if not body.get("stream"):
+                return [{"choices": [{"message": reply} | last]}]
+            return [*({"choices": [{"delta": d}]} for d in deltas(reply)), {"choices": [last]}]
         pieces, ids, finish = self.tokens(body, reply)
         if self.repeats and body["messages"][-1]["role"] == "assistant":
             pieces = [*body["messages"][-1]["content"], *pieces]
@@ -134,6 +139,34 @@ class Engine:
                     yield client
             finally:
                 server.shutdown()
+
+
+def deltas(message):
+    """A message as a stream sends it: its texts in pieces, and each call under its index."""
+    for key, value in message.items():
+        if key == "tool_calls":
+            for index, call in enumerate(value):
+                opening = call | {"index": index, "function": {"name": call["function"]["name"]}}
+                yield {"tool_calls": [opening]}
+                for piece in re.findall(".{1,5}", call["function"]["arguments"], re.DOTALL):
+                    yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
+        elif isinstance(value, str) and key != "role":
+            yield from ({key: piece} for piece in re.findall(".{1,4}", value, re.DOTALL))
+        else:
+            yield {key: value}
+
+
+def calling(*arguments, name="run_python", **fields):
+    texts = [json.dumps(each) if isinstance(each, dict) else each for each in arguments]
+    calls = [
+        {"id": f"c{n}", "type": "function", "function": {"name": name, "arguments": text}}
+        for n, text in enumerate(texts)
+    ]
+    return {"role": "assistant", "content": None, "tool_calls": calls} | fields
+
+
+def saying(text, **fields):
+    return {"role": "assistant", "content": text} | fields
 
 
 def replies(*texts):

@@ -1,7 +1,7 @@
 """Markers of every shape that a config may give."""
 
 from dart_exec import CodeExecCfg
-from dart_exec.transcripts.scanner import Markers
+from dart_exec.transcripts.blocks import Markers
 
 MARKER_SETS = [
     CodeExecCfg().markers,

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ...config.guess import check_dialect
 from ...dialects.dialect import Dialect
 from ...errors import InputError, suggestion
 from ...transcripts.pairing import Author, Part
@@ -115,7 +116,11 @@ def transcript_field(dialect: Dialect, sample: Sequence[Row], given: str | None)
 
     field = find_field(sample, given, "the transcript", has_cell)
     texts = (parts_of(row, field) for row in sample if _is_text(row.data.get(field)))
-    if not any(has_cell(field, parts) for parts in texts):
+    transcripts = list(texts)
+    opening = "\n".join(part.text for parts in transcripts[:5] for part in parts)
+    if check_dialect(dialect, opening, repr(field)) and not any(
+        has_cell(field, parts) for parts in transcripts
+    ):
         _log.warning(
             "the first rows have no cell in %r. One opens with %r, in a column of text or of chat"
             " messages.",

@@ -10,8 +10,8 @@ from ...dialects.dialect import Dialect
 from ...dialects.wording import joined
 from ...errors import InputError
 from ...support.terminal import without_colours
-from ...transcripts.pairing import Pair, Part
-from ...transcripts.scanner import as_code
+from ...transcripts.blocks import as_code
+from ...transcripts.pairing import Pair, Part, by_reply
 
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
@@ -27,8 +27,10 @@ def read_notebook(text: str, name: object) -> Any:
         notebook = nbformat.reads(text, as_version=4, capture_validation_error=errors)
         if errors:
             raise errors["ValidationError"]
-    except (ValueError, AttributeError, TypeError, nbformat.ValidationError) as error:
-        raise InputError(f"{name} is not a valid notebook: {str(error)[:200]}") from None
+    except Exception as error:  # nbformat checks some fields with bare asserts.
+        raise InputError(
+            f"{name} is not a valid notebook: {str(error)[:200] or repr(error)}"
+        ) from None
     return notebook
 
 
@@ -53,22 +55,30 @@ def printed_by(cell: Any) -> str | None:
 
 def to_notebook(dialect: Dialect, text: str) -> str:
     nbformat = _nbformat()
-    cells, position = [], 0
-    for number, pair in enumerate(_in_place(dialect.pairs([Part(text)])), 1):
-        if (prose := text[position : pair.cell.start]).strip():
+    cells: list[Any] = []
+    position = n_cells = 0
+    for reply in _replies(dialect, text):
+        if (prose := text[position : reply[0].cell.start]).strip():
             cells.append(nbformat.v4.new_markdown_cell(prose))
-            position = pair.cell.start
-        code, printed = _content(pair)
-        cell = nbformat.v4.new_code_cell(code, execution_count=None if printed is None else number)
-        if printed:
-            cell.outputs = [nbformat.v4.new_output("stream", text=printed + "\n")]
-        # A notebook has no place for prose between a cell and its output, so that comes after.
-        gap = text[pair.cell.end : pair.output.start] if pair.output else ""
-        end = (pair.output or pair.cell).end
+            position = reply[0].cell.start
+        contents, first = _contents(reply), len(cells)
+        for code, printed in contents:
+            n_cells += 1
+            count = None if printed is None else n_cells
+            cells.append(nbformat.v4.new_code_cell(code, execution_count=count))
+            if printed:
+                cells[-1].outputs = [nbformat.v4.new_output("stream", text=printed + "\n")]
+        end = max((pair.output or pair.cell).end for pair in reply)
+        if dialect.is_native:  # The chat's own markup would be noise in the next Markdown cell.
+            markup = dialect.after_output if reply[0].output else dialect.end_of_call
+            end += len(markup) if text.startswith(markup, end) else 0
         line_break = "\n" * _is_mid_line(text[position - 1 : position])
-        if text[position:end] != line_break + _written(dialect, code, printed):
-            cell.metadata["dart_exec"] = {"text": text[position:end]}  # For the way back.
-        cells += [cell, *([_aside(nbformat, gap)] if gap.strip() else [])]
+        if dialect.is_native or text[position:end] != line_break + _written(dialect, *contents[0]):
+            cells[first].metadata["dart_exec"] = {"text": text[position:end]}  # For the way back.
+        # A notebook has no place for prose between a cell and its output, so that comes after.
+        gap = text[reply[0].cell.end : reply[0].output.start] if reply[0].output else ""
+        if gap.strip() and not dialect.is_native:
+            cells.append(_aside(nbformat, gap))
         position = end
     if text[position:]:
         cells.append(nbformat.v4.new_markdown_cell(text[position:]))
@@ -79,13 +89,14 @@ def to_notebook(dialect: Dialect, text: str) -> str:
     return str(nbformat.writes(notebook)) + "\n"
 
 
-def _in_place(pairs: list[Pair]) -> Iterator[Pair]:
-    """Outputs that stand together after several cells stay prose, or there would be no way back."""
-    reach = 0
-    for pair, following in zip_longest(pairs, pairs[1:]):
-        if pair.output and following and following.cell.start < pair.output.start:
-            reach = pair.output.start
-        yield replace(pair, output=None) if pair.cell.start < reach else pair
+def _replies(dialect: Dialect, text: str) -> Iterator[list[Pair]]:
+    """Outputs that stand together after several replies stay prose, or there is no way back."""
+    replies, reach = by_reply(dialect.pairs([Part(text)])), 0
+    for reply, following in zip_longest(replies, replies[1:]):
+        if (output := reply[-1].output) and following and following[0].cell.start < output.start:
+            reach = output.start
+        if _contents(reply):
+            yield [replace(p, output=None) for p in reply] if reply[0].cell.start < reach else reply
 
 
 def _aside(nbformat: Any, text: str) -> Any:
@@ -93,23 +104,34 @@ def _aside(nbformat: Any, text: str) -> Any:
 
 
 def to_transcript(dialect: Dialect, notebook: Any) -> str:
-    text, is_verbatim, previous = "", False, None
-    for cell in notebook.cells:
+    text, n_verbatim, is_verbatim, previous = "", 0, False, None
+    cells = notebook.cells
+    for index, cell in enumerate(cells):
         ours = cell.metadata.get("dart_exec", {})
-        if cell.cell_type == "code":
-            content = as_code(cell.source), printed_by(cell)
-            pairs = dialect.pairs([Part(ours.get("text", ""))])
-            if is_verbatim := [_content(pair) for pair in pairs] == [content]:
-                text += ours["text"]
-            elif content[0]:
-                text += "\n" * _is_mid_line(text) + _written(dialect, *content)
+        if n_verbatim:
+            n_verbatim -= 1
+        elif cell.cell_type == "code":
+            stored = _contents(dialect.pairs([Part(ours.get("text", ""))]))
+            now = [_content(each) for each in cells[index : index + len(stored)]]
+            if is_verbatim := bool(stored) and stored == now:
+                text, n_verbatim = text + ours["text"], len(stored) - 1
+            elif as_code(cell.source):
+                if previous not in (None, "code") and not text.endswith(dialect.end_of_prose):
+                    text += dialect.end_of_prose
+                elif not dialect.is_native:
+                    text += "\n" * _is_mid_line(text)
+                text += _written(dialect, *_content(cell))
         elif ours.get("aside") and is_verbatim:
             continue
         else:
             # An example in the prose was no cell in the notebook, and must not become one.
             has_cell = any(block.code for block in dialect.blocks(cell.source))
-            text += "\n" * (_is_mid_line(text) + 1) if previous not in (None, "code") else ""
-            text += dialect.escape(cell.source) if has_cell else cell.source
+            prose = dialect.escape(cell.source) if has_cell else cell.source
+            if previous in (None, "code"):
+                text += dialect.begin_prose(prose)
+            else:
+                text += "\n" * (_is_mid_line(text) + 1)
+            text += prose
         previous = cell.cell_type
     return text
 
@@ -118,8 +140,17 @@ def _is_mid_line(text: str) -> bool:
     return bool(text) and not text.endswith("\n")
 
 
-def _content(pair: Pair) -> tuple[str, str | None]:
-    return pair.cell.code, pair.output.body.strip() if pair.output and pair.is_answered else None
+def _content(cell: Any) -> tuple[str, str | None]:
+    return (as_code(cell.source), printed_by(cell)) if cell.cell_type == "code" else ("", None)
+
+
+def _contents(pairs: list[Pair]) -> list[tuple[str, str | None]]:
+    """A broken call is no cell."""
+    return [
+        (pair.cell.code, pair.output.body.strip() if pair.output and pair.is_answered else None)
+        for pair in pairs
+        if pair.cell.code
+    ]
 
 
 def _written(dialect: Dialect, code: str, printed: str | None) -> str:

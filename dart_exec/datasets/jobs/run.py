@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ...config import CodeExecCfg
+from ...config import CodeExecCfg, dialect_of
+from ...config.guess import check_dialect
 from ...execution.executor import Executor
 from ...execution.fill_outputs import Filled, fill
 from ...result import Status
@@ -52,6 +53,7 @@ def run_transcript(
     """Fill a file that is one transcript. All of its other bytes stay as they are."""
     data = source.data()
     text = decode(data, source.path, "surrogateescape")
+    check_dialect(dialect_of(cfg), text, source.path)
     with Executor(cfg) as executor, executor.session(seed) as session:
         filled = fill(session, cfg, [Part(text)], replace)
     return encode_like(filled.texts[0], data), filled

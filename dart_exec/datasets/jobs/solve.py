@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,18 +9,20 @@ from typing import Any
 from ...errors import InputError
 from ...execution.executor import Executor
 from ...execution.workers import sessions_at_once
-from ...grading.answers import answer_of
 from ...grading.grader import Grader, check_installed
 from ...result import Status
-from ...rollouts.drivers import final_rollout
+from ...rollouts.loop import RolloutLoop
 from ...rollouts.rollout import End
 from ...support.threads import in_order, in_thread
 from ..io.fields import check_column, find_field, parts_of
 from ..io.reader import Row
 from ..questions import Solver
 from ..runner.job import Done, Job, Record
+from ..votes import Contest, Votes
 
 _PROBLEM_COLUMNS = ("question", "problem", "query", "prompt", "messages")
+
+_UNANSWERED = (End.BACKEND_ERROR, End.ABORTED)
 
 _starting = threading.Lock()
 
@@ -42,12 +43,13 @@ class SolveRecord(Record):
     """All the solutions to one problem."""
 
     rollouts: list[Sample]
+    majority: str | None = None
     majority_correct: bool = False
 
     @property
     def answered(self) -> list[Sample]:
         """A backend error is neither right nor wrong."""
-        return [sample for sample in self.rollouts if sample.end is not End.BACKEND_ERROR]
+        return [sample for sample in self.rollouts if sample.end not in _UNANSWERED]
 
 
 def problem_field(sample: list[Row], given: str | None) -> str:
@@ -70,6 +72,8 @@ class SolveJob(Job[SolveRecord]):
     samples: int
     keep_correct: int | None
     concurrency: int
+    agree: int | None = None
+    deadline: float | None = None
 
     name = "Solve"
     record_type = SolveRecord
@@ -83,12 +87,15 @@ class SolveJob(Job[SolveRecord]):
         self.concurrency = sessions_at_once(self.cfg, self.concurrency)
         self._slots: threading.Semaphore | None = None
         self._grader: Grader | None = None
+        self._loop: RolloutLoop | None = None
 
     def work(self, executor: Executor, row: Row, earlier: SolveRecord | None) -> Done[SolveRecord]:
         with _starting:
             self._slots = self._slots or threading.Semaphore(self.concurrency)
             self._grader = self._grader or (Grader(self.cfg) if self.answer_field else None)
-        draw = partial(self._draw, executor, row, self._question(row), self._reference(row))
+            self._loop = self._loop or self.solver.loop(executor, self.concurrency)
+        contest, reference = Contest(self.agree, self.deadline, self._votes()), self._reference(row)
+        draw = partial(self._draw, contest, row, self._question(row), reference)
         samples = earlier.answered if earlier else []
         taken = {sample.sample for sample in samples}
         numbers = [number for number in range(self.samples) if number not in taken]
@@ -96,8 +103,14 @@ class SolveJob(Job[SolveRecord]):
             samples += in_order(lambda n: in_thread(partial(draw, n)), wave, self.concurrency)
             numbers = numbers[len(wave) :]
         record = SolveRecord(rollouts=sorted(samples, key=lambda sample: sample.sample))
-        if self.answer_field and not self.keep_correct:
-            record.majority_correct = self._majority_is_correct(record.answered)
+        if not self.keep_correct:
+            votes = self._votes()
+            for sample in record.answered:
+                votes.add(sample.answer)
+            record.majority, _ = votes.leader
+            record.majority_correct = any(
+                each.correct for each in samples if each.answer == record.majority
+            )
         return self.done(row, record)
 
     def _question(self, row: Row) -> str:
@@ -126,15 +139,22 @@ class SolveJob(Job[SolveRecord]):
             return self.samples
         return max(0, self.keep_correct - sum(bool(sample.correct) for sample in samples))
 
+    def _votes(self) -> Votes:
+        return Votes(self._grader.same) if self._grader else Votes()
+
     def _draw(
-        self, executor: Executor, row: Row, question: str, reference: str | None, number: int
+        self, contest: Contest, row: Row, question: str, reference: str | None, number: int
     ) -> Sample:
         seed = None if self.seed is None else self.seed + row.index * self.samples + number
-        assert self._slots
-        with self._slots, executor.session(seed) as session:
-            rollout = final_rollout(self.solver.events(session, question, seed))
-        answer, correct = answer_of(rollout, uses_tools=self.solver.api == "tools"), None
-        if self._grader and reference and rollout.end is not End.BACKEND_ERROR:
+        assert self._slots and self._loop
+        with self._slots:
+            rollout = self._loop.run(
+                self.solver.prompt(question), seed, deadline=contest.deadline()
+            )
+        answer, correct = self.solver.answer(rollout), None
+        if rollout.end in _UNANSWERED or not contest.vote(answer):
+            answer = None
+        elif self._grader and reference:
             correct = answer is not None and self._grader.same(reference, answer)
         return Sample(
             sample=number,
@@ -145,19 +165,6 @@ class SolveJob(Job[SolveRecord]):
             answer=answer,
             correct=correct,
         )
-
-    def _majority_is_correct(self, samples: list[Sample]) -> bool:
-        """Equivalent answers vote together. Of those that tie, the first wins."""
-        assert self._grader
-        votes, names = Counter[str | None](), dict[str, str]()
-        for sample in samples:
-            if (answer := sample.answer) is None:
-                continue
-            if not sample.correct and answer not in names:
-                equals = (name for name in votes if name and self._grader.same(name, answer))
-                names[answer] = next(equals, answer)
-            votes[None if sample.correct else names[answer]] += 1
-        return bool(votes) and votes.most_common(1)[0][0] is None
 
     def is_unfinished(self, record: SolveRecord) -> bool:
         has_errors = len(record.answered) < len(record.rollouts)
@@ -177,6 +184,8 @@ class SolveJob(Job[SolveRecord]):
             "answer_field": self.answer_field,
             "samples": self.samples,
             "keep_correct": self.keep_correct,
+            "agree": self.agree,
+            "deadline": self.deadline,
         }
 
     def width(self) -> int:

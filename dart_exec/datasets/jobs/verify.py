@@ -9,6 +9,7 @@ from os.path import commonprefix
 from typing import Literal, NamedTuple
 
 from ...config import CodeExecCfg, dialect_of
+from ...config.guess import check_dialect
 from ...execution.executor import Executor
 from ...result import CellResult, Status
 from ...transcripts.pairing import stray_outputs
@@ -91,8 +92,9 @@ class VerifyJob(Job[VerifyRecord]):
             if pair.output and pair.is_answered
             else Claim(pair.cell.code, None)
             for pair in pairs
+            if not pair.call.error
         ]
-        strays = stray_outputs(self._dialect.markers, parts, pairs)
+        strays = stray_outputs(self._dialect.blocks, parts, pairs)
         return claims, [_stray(n, block.body) for n, block in strays]
 
     def work(
@@ -234,7 +236,8 @@ def plan_verify(
     if field or source.holds_rows():
         field = transcript_field(dialect_of(cfg), source.sample, field)
         return VerifyJob(cfg, field, seed), source.rows()
-    return VerifyJob(cfg, "text", seed), iter([Row(0, name, {"text": source.text()})])
+    check_dialect(dialect_of(cfg), text := source.text(), source.path)
+    return VerifyJob(cfg, "text", seed), iter([Row(0, name, {"text": text})])
 
 
 def _stray(n_cells: int, recorded: str) -> Finding:

@@ -55,7 +55,8 @@ class RunSummary:
 class SolveSummary:
     """Works out accuracy, pass@k and the majority vote; or the yield, with `keep_correct`."""
 
-    def __init__(self, samples: int, keep_correct: int | None) -> None:
+    def __init__(self, samples: int, keep_correct: int | None, is_contest: bool = False) -> None:
+        self._is_contest = is_contest
         self._samples, self._keep_correct = samples, keep_correct
         self._ks = sorted({2**power for power in range(samples.bit_length())} | {samples})
         self._ends, self._cells = Counter[End](), Counter[Status]()
@@ -95,9 +96,12 @@ class SolveSummary:
         )
 
     def _accuracy(self) -> str:
+        majority = f"majority vote {self._majority / self._problems:.1%}"
+        if self._is_contest:  # The attempts that were stopped are the slow ones.
+            return majority
         rates = {k: self._pass_sums[k] / count for k, count in sorted(self._pass_counts.items())}
         figures = [f"accuracy {rates.pop(1):.1%}"]
         figures += [f"pass@{k} {rate:.1%}" for k, rate in rates.items()]
         if self._samples > 1:
-            figures.append(f"majority vote {self._majority / self._problems:.1%}")
+            figures.append(majority)
         return ", ".join(figures)

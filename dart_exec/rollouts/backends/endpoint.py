@@ -1,22 +1,29 @@
 """Requests to an OpenAI-compatible server, which adapt to what that server refuses."""
 
+import inspect
+import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from ...errors import BackendError, InputError
 from ...support.extras import require
-from .base import is_overflow
+from ..sampling import Preferred
+from .base import is_overflow, size_limit
+
+_log = logging.getLogger(__name__)
 
 # Fields that we can do without, or say in another way.
 _FALLBACKS = {
-    **dict.fromkeys(["stop", "stream_options", "top_p"]),
+    **dict.fromkeys(["stop", "stream_options", "top_p", "temperature", "skip_special_tokens"]),
     "max_tokens": "max_completion_tokens",
 }
 _REFUSAL = re.compile(
-    r"unsupported|not supported|unexpected|unrecognized|not permitted|cannot both", re.I
+    r"unsupported|not supported|unexpected|unrecognized|not permitted|cannot both"
+    r"|unavailable|not allowed|(does not|doesn't) support|only.{0,30} (supported|allowed)",
+    re.IGNORECASE,
 )
 _NO_SUCH_MODEL = re.compile(
     r"model.{0,200}(not found|not exist|not a valid)|(unknown|invalid) model|pinned to", re.I
@@ -42,9 +49,11 @@ def build_client_and_model() -> tuple[Any, str]:
 class Endpoint:
     """Calls one server, and remembers which optional fields it refuses."""
 
-    def __init__(self, client: Any) -> None:
-        self.client = client
-        self._refused: set[str] = set()
+    def __init__(self, client: Any, chosen: Iterable[str] = ()) -> None:
+        """`chosen` names fields that the user has set, and that are therefore never left out."""
+        self.client, self._chosen = client, set(chosen)
+        self.is_async = inspect.iscoroutinefunction(getattr(client, "close", None))
+        self.refused: set[str] = set()
         self._has_answered = False
 
     def call(self, create: Callable[..., Any], **fields: Any) -> Any:
@@ -54,48 +63,87 @@ class Endpoint:
             try:
                 reply = create(**sent)
             except Exception as error:
-                if field := _refused_field(error, sent):
-                    self._refused.add(field)
+                if self._adapt_to(error, sent):
                     continue
-                if fault := self._lasting_fault(error, sent.get("model")):
-                    where = getattr(self.client, "base_url", "the server")
-                    raise BackendError(f"Cannot use the model at {where}: {fault}") from error
+                if self._may_be_a_wrong_name(error, sent):
+                    with suppress(Exception):
+                        error.add_note(_not_served(sent["model"], self.client.models.list()))
+                self._check_lasting(error)
                 raise
-            else:
-                self._has_answered = True
-                return reply
+            self._has_answered = True
+            return reply
+
+    async def acall(self, create: Callable[..., Any], **fields: Any) -> Any:
+        """`call` for an async client."""
+        while True:
+            sent = self._adapted(fields)
+            try:
+                reply = await create(**sent)
+            except Exception as error:
+                if self._adapt_to(error, sent):
+                    continue
+                if self._may_be_a_wrong_name(error, sent):
+                    with suppress(Exception):
+                        models = await self.client.models.list()
+                        error.add_note(_not_served(sent["model"], models.data))
+                self._check_lasting(error)
+                raise
+            self._has_answered = True
+            return reply
 
     def _adapted(self, fields: dict[str, Any]) -> dict[str, Any]:
-        changed = self._refused.intersection(_dispensable(fields))
+        changed = self.refused.intersection(self._dispensable(fields))
         names = {name: _FALLBACKS[name] if name in changed else name for name in fields}
-        return {new: fields[old] for old, new in names.items() if new and fields[old] is not None}
+        sent = {new: fields[old] for old, new in names.items() if new and fields[old] is not None}
+        if "extra_body" in sent:
+            sent["extra_body"] = {k: v for k, v in sent["extra_body"].items() if k not in changed}
+        return sent
 
-    def _lasting_fault(self, error: Exception, model: str | None) -> str | None:
-        status = getattr(error, "status_code", None)
-        # Later on, a 403 is a gateway's filter that objects to one prompt.
-        if status in (401, 404, 405) or (status == 403 and not self._has_answered):
-            return str(error)
-        if self._has_answered or is_overflow(error):
-            return None
-        # Not its subclass, the timeout: a server that is slow is at least there.
-        if type(error).__name__ == "APIConnectionError" or _NO_SUCH_MODEL.search(str(error)):
-            return str(error)
-        if model and status == 400:  # To a wrong name, a server may answer with no more than that.
-            with suppress(Exception):
-                if model not in (served := [each.id for each in self.client.models.list()]):
-                    return f"{error}. It serves {', '.join(served[:10])}, and not {model!r}."
-        return None
+    def _dispensable(self, fields: dict[str, Any]) -> list[str]:
+        """A 1 is sent only to override a default that the model may bring with it."""
+        given = (fields.get("extra_body") or {}) | fields
+        return [
+            name
+            for name in _FALLBACKS
+            if name in given
+            and name not in self._chosen
+            and (
+                name not in ("top_p", "temperature")
+                or given[name] == 1
+                or isinstance(given[name], Preferred)
+            )
+        ]
+
+    def _adapt_to(self, error: Exception, sent: dict[str, Any]) -> bool:
+        status, words = getattr(error, "status_code", None), str(error)
+        if status not in (400, 422) or not _REFUSAL.search(words) or size_limit(error, 2**30):
+            return False
+        named = (name for name in self._dispensable(sent) if re.search(rf"\b{name}\b", words))
+        if not (name := next(named, None)):
+            return False
+        if name == "temperature" and name not in self.refused and sent[name] != 1:
+            _log.warning("The server refuses a temperature of %g, so its own is used.", sent[name])
+        self.refused.add(name)
+        return True
+
+    def _may_be_a_wrong_name(self, error: Exception, sent: dict[str, Any]) -> bool:
+        """To a wrong name, a server may answer with no more than a 400."""
+        is_bad_request = getattr(error, "status_code", None) == 400 and not is_overflow(error)
+        return is_bad_request and "model" in sent and not self._has_answered
+
+    def _check_lasting(self, error: Exception) -> None:
+        status, note = getattr(error, "status_code", None), "".join(getattr(error, "__notes__", ""))
+        is_wrong_at_first = (
+            status == 403  # Later on, it is a gateway's filter that objects to one prompt.
+            # Not its subclass, the timeout: a server that is slow is at least there.
+            or type(error).__name__ == "APIConnectionError"
+            or ((note or _NO_SUCH_MODEL.search(str(error))) and not is_overflow(error))
+        )
+        if status in (401, 404, 405) or (is_wrong_at_first and not self._has_answered):
+            where = getattr(self.client, "base_url", "the server")
+            raise BackendError(f"Cannot use the model at {where}: {error}{note}") from error
 
 
-def _dispensable(fields: dict[str, Any]) -> list[str]:
-    """A `top_p` of 1 is sent only to override a default that the model may bring with it."""
-    return [
-        name for name in _FALLBACKS if name in fields and (name != "top_p" or fields[name] == 1)
-    ]
-
-
-def _refused_field(error: Exception, sent: dict[str, Any]) -> str | None:
-    if getattr(error, "status_code", None) not in (400, 422) or not _REFUSAL.search(str(error)):
-        return None
-    named = (name for name in _dispensable(sent) if re.search(rf"\b{name}\b", str(error)))
-    return next(named, None)
+def _not_served(model: str, models: Iterable[Any]) -> str:
+    served = [each.id for each in models]
+    return "" if model in served else f". It serves {', '.join(served[:10])}, and not {model!r}."

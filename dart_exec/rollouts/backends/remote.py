@@ -1,18 +1,21 @@
-"""Backends for servers, through the `openai` package."""
+"""Backends for the two routes of OpenAI's API, through the `openai` package."""
 
-import itertools
-import socket
-from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
-from functools import partial
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
-from ..rollout import Messages
+from ..rollout import as_messages
 from .base import Chunk, Request
 from .endpoint import Endpoint
-from .streams import interrupted_by
+from .streams import BROKE_OFF, hanging_up
+from .wire import read_event, read_whole
 
+GO_ON = "Go on from exactly where you stopped."
 _MAX_STOPS = 4  # OpenAI's and vLLM's limit. The loop enforces the rest itself.
+
+Chunks = Iterator[Chunk] | AsyncIterator[Chunk]
+Filter = Callable[[Chunk], Chunk]
 
 
 class _Server:
@@ -21,61 +24,68 @@ class _Server:
     def __init__(
         self, client: Any, model: str, stream: bool, extra_body: dict[str, Any] | None
     ) -> None:
-        self._endpoint, self._model, self._stream = Endpoint(client), model, stream
         self._extra_body = extra_body or {}
+        self._endpoint = Endpoint(client, self._extra_body)
+        self._model, self._stream = model, stream
+        self.is_async = self._endpoint.is_async
 
-    def _chunks(
-        self, create: Any, request: Request, extra: dict[str, Any], **fields: Any
-    ) -> Iterator[Chunk]:
+    def _fields(self, request: Request, extra: dict[str, Any]) -> dict[str, Any]:
         # The cell's closing tag is never sent. Removed, it would look like an end in mid-cell.
-        reply = self._endpoint.call(
-            create,
-            model=self._model,
-            max_tokens=request.max_tokens,
-            temperature=request.temperature,
-            top_p=request.top_p,
-            seed=request.seed,
-            stop=list(request.stop[:_MAX_STOPS]) or None,
-            stream=self._stream,
-            stream_options={"include_usage": True} if self._stream else None,
-            extra_body=extra | self._extra_body or None,
-            **fields,
-        )
+        return {
+            "model": self._model,
+            "max_tokens": request.max_tokens or None,
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "seed": request.seed,
+            "stop": list(request.stop[:_MAX_STOPS]) or None,
+            "stream": self._stream,
+            "stream_options": {"include_usage": True} if self._stream else None,
+            "extra_body": extra | self._extra_body or None,
+        }
+
+    def _send(self, create: Any, fields: dict[str, Any], tidy: Filter = lambda c: c) -> Chunks:
+        return (self._achunks if self.is_async else self._chunks)(create, fields, tidy)
+
+    def _chunks(self, create: Any, fields: dict[str, Any], tidy: Filter) -> Iterator[Chunk]:
         if not self._stream:
-            yield _chunk(reply)
+            chunk = read_whole(self._endpoint.call(create, **fields))
+            if self._may_have_stopped_thinking(chunk, fields):
+                chunk = read_whole(self._endpoint.call(create, **fields))
+            yield tidy(chunk)
+            return
+        reply, has_ended = self._endpoint.call(create, **fields), False
+        with closing(reply), hanging_up(reply):
+            for chunk in map(read_event, reply):
+                has_ended |= chunk.finish is not None
+                yield tidy(chunk)
+        if not has_ended:
+            raise ConnectionError(BROKE_OFF)
+
+    async def _achunks(
+        self, create: Any, fields: dict[str, Any], tidy: Filter
+    ) -> AsyncIterator[Chunk]:
+        if not self._stream:
+            chunk = read_whole(await self._endpoint.acall(create, **fields))
+            if self._may_have_stopped_thinking(chunk, fields):
+                chunk = read_whole(await self._endpoint.acall(create, **fields))
+            yield tidy(chunk)
             return
         has_ended = False
-        with closing(reply), interrupted_by(partial(_hang_up, reply)):
-            for chunk in map(_chunk, reply):
+        async with await self._endpoint.acall(create, **fields) as reply:
+            async for event in reply:
+                chunk = read_event(event)
                 has_ended |= chunk.finish is not None
-                yield chunk
-        if not has_ended:  # Not every server sends [DONE], but each gives a reason.
-            raise ConnectionError("The stream broke off before the reply had ended.")
+                yield tidy(chunk)
+        if not has_ended:
+            raise ConnectionError(BROKE_OFF)
 
-
-def _hang_up(stream: Any) -> None:
-    """Closing a stream does not wake the thread that is reading it. Shutting its socket does."""
-    with suppress(AttributeError, KeyError, OSError):
-        if stream.response.http_version != "HTTP/2":  # There, other requests share the socket.
-            connection = stream.response.extensions["network_stream"].get_extra_info("socket")
-            socket.socket.shutdown(connection, socket.SHUT_RDWR)  # Below TLS, which is in use.
-
-
-def _chunk(reply: Any) -> Chunk:
-    n_tokens = reply.usage.completion_tokens if reply.usage else None
-    if not reply.choices:
-        return Chunk(n_tokens=n_tokens)
-    choice = reply.choices[0]
-    if choice.finish_reason in ("abort", "error"):
-        raise ConnectionError(f"The server ended the reply with {choice.finish_reason!r}.")
-    message = getattr(choice, "delta", None) or getattr(choice, "message", None)
-    return Chunk(
-        text=(message.content if message else getattr(choice, "text", "")) or "",
-        ids=getattr(choice, "token_ids", None) or (),
-        logprobs=getattr(choice.logprobs, "token_logprobs", None) or (),
-        finish="length" if choice.finish_reason == "length" else choice.finish_reason and "stop",
-        n_tokens=n_tokens if choice.finish_reason else None,
-    )
+    def _may_have_stopped_thinking(self, chunk: Chunk, fields: dict[str, Any]) -> bool:
+        """vLLM applies stop strings inside the reasoning too, so a thinking model gets none."""
+        if not (chunk.reasoning and fields.get("stop")) or "stop" in self._endpoint.refused:
+            return False
+        if has_stopped := not chunk.text and chunk.finish == "stop":
+            self._endpoint.refused.add("stop")
+        return has_stopped
 
 
 class CompletionsBackend(_Server):
@@ -93,21 +103,29 @@ class CompletionsBackend(_Server):
         super().__init__(client, model, stream, extra_body)
         self.tokenizer = tokenizer
 
-    def generate(self, request: Request) -> Iterator[Chunk]:
+    def generate(self, request: Request) -> Chunks:
         """Continue the response. The loop calls this."""
-        create = self._endpoint.client.completions.create
+        extra: dict[str, Any]
         if request.ids is None:
-            return self._chunks(create, request, {}, prompt=request.text)
-        # A model's own top_k would change the distribution that the logprobs describe.
-        extra = {"return_token_ids": True, "top_k": -1}
-        return self._chunks(create, request, extra, prompt=list(request.ids), logprobs=1)
+            extra = {"skip_special_tokens": False} if request.shows_control_tokens else {}
+            prompt: dict[str, Any] = {"prompt": request.text}
+        else:
+            # A model's own top_k would change the distribution that the logprobs describe.
+            extra = {"return_token_ids": True, "top_k": -1}
+            extra |= {"stop_token_ids": list(request.stop_ids)} if request.stop_ids else {}
+            prompt = {"prompt": list(request.ids), "logprobs": 1}
+        create = self._endpoint.client.completions.create
+        return self._send(create, self._fields(request, extra) | prompt)
 
 
 class ChatBackend(_Server):
     """Any server's `/v1/chat/completions`.
 
-    Each output goes back as a user's message. With `continue_reply` it stays in the assistant's
-    message, as models trained on a dialect expect; the server must be able to continue that.
+    Args:
+        tools: Whether the model calls a tool through the API. By default it does under a dialect
+            of tool calls. Otherwise it writes cells, and each output goes back as a user's message.
+        continue_reply: Keep those outputs in the assistant's message instead, as models trained on
+            fences expect. The server must be able to continue a message.
     """
 
     def __init__(
@@ -115,116 +133,69 @@ class ChatBackend(_Server):
         client: Any,
         model: str,
         *,
+        tools: bool | None = None,
         continue_reply: bool = False,
         stream: bool = True,
         extra_body: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(client, model, stream, extra_body)
-        self._continues = continue_reply
+        self.tools, self.continue_reply = tools, continue_reply
 
-    def generate(self, request: Request) -> Iterator[Chunk]:
+    def generate(self, request: Request) -> Chunks:
         """Continue the response. The loop calls this."""
-        create, prompt = self._endpoint.client.chat.completions.create, request.prompt
-        messages: Messages = (
-            [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        create, messages = (
+            self._endpoint.client.chat.completions.create,
+            as_messages(request.prompt),
         )
-        if self._continues and request.response:
-            messages = [*messages, {"role": "assistant", "content": request.response}]
-            extra = {"continue_final_message": True, "add_generation_prompt": False}
-            chunks = self._chunks(create, request, extra, messages=messages)
-            return _without_repeat(chunks, request.response)
-        if request.segments and request.segments[-1].source == "model":
-            # The context cut this reply short, and a new message would start it all over.
-            return iter([Chunk(finish="length", n_tokens=0)])
-        roles = {"model": "assistant", "output": "user"}
-        turns = [{"role": roles[s.source], "content": s.text} for s in request.segments]
-        return self._chunks(create, request, {}, messages=[*messages, *turns])
-
-
-def _without_repeat(chunks: Iterable[Chunk], said: str) -> Iterator[Chunk]:
-    """llama-server begins its reply with the message that it was asked to continue."""
-    chunks, text, last = iter(chunks), "", Chunk()
-    for last in chunks:
-        text += last.text
-        if len(text) >= len(said) or not said.startswith(text) or last.finish:
-            break
-    yield Chunk(text.removeprefix(said), finish=last.finish, n_tokens=last.n_tokens)
-    yield from chunks
-
-
-class ToolChatBackend:
-    """Any server's `/v1/chat/completions`, with tools. `fields` go into each request."""
-
-    def __init__(self, client: Any, model: str, fields: dict[str, Any]) -> None:
-        self._endpoint, self._fields = Endpoint(client), {"model": model, **fields}
-
-    def generate(self, request: Request) -> Chunk:
-        """Continue the response. The loop calls this."""
-        fields = {
-            "messages": request.prompt,
+        kwargs = request.chat_template_kwargs
+        extra: dict[str, Any] = {"chat_template_kwargs": kwargs} if kwargs else {}
+        said = request.response if self.continue_reply else ""
+        if said:
+            messages.append({"role": "assistant", "content": said})
+            extra |= {"continue_final_message": True, "add_generation_prompt": False}
+        else:
+            roles = {"model": "assistant", "output": "user"}
+            messages += [{"role": roles[s.source], "content": s.text} for s in request.segments]
+            if request.segments and request.segments[-1].source == "model":
+                messages.append({"role": "user", "content": GO_ON})
+        fields = self._fields(request, extra) | {
+            "messages": messages,
             "tools": list(request.tools) or None,
             "tool_choice": "none" if request.tools and not request.may_call else None,
-            "max_tokens": request.max_tokens or None,  # `solve()` may have no budget.
-            "stop": list(request.stop) or None,
-            "seed": request.seed,
         }
-        create = self._endpoint.client.chat.completions.create
-        reply = self._endpoint.call(create, **fields | self._fields)
-        choice, usage = reply.choices[0], getattr(reply, "usage", None)
-        return Chunk(
-            text=choice.message.content or "",
-            finish="length" if getattr(choice, "finish_reason", None) == "length" else "stop",
-            n_tokens=usage.completion_tokens if usage else None,
-            tool_calls=[_tool_call(call) for call in choice.message.tool_calls or ()],
-        )
+        return self._send(create, fields, _RepeatFilter(said))
+
+    def _fields(self, request: Request, extra: dict[str, Any]) -> dict[str, Any]:
+        fields = super()._fields(request, extra)
+        # A stop string could fire inside the reasoning. On a stream, hanging up does its work.
+        return fields | {"stop": None} if self._stream else fields
 
 
-def _tool_call(call: Any) -> dict[str, Any]:
-    function = {"name": call.function.name, "arguments": call.function.arguments}
-    return {"id": call.id, "type": "function", "function": function}
+class _RepeatFilter:
+    """llama-server begins its reply with the message that it was asked to continue."""
+
+    def __init__(self, said: str) -> None:
+        self._said, self._held = said, ""
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        if not self._said:
+            return chunk
+        self._held += chunk.text
+        if self._said.startswith(self._held) and self._held != self._said and not chunk.finish:
+            return replace(chunk, text="")
+        text, self._said = self._held.removeprefix(self._said), ""
+        return replace(chunk, text=text)
 
 
-class LlamaServerBackend:
-    """llama-server's own `/completion`, which is where it gives token ids. It does not stream."""
+class BareChatBackend(ChatBackend):
+    """Calls tools, and sends no sampling setting but the caller's own `fields`."""
 
-    def __init__(self, client: Any, tokenizer: Any) -> None:
-        self._endpoint, self.tokenizer = Endpoint(client), tokenizer
-        self._url = str(client.base_url).rstrip("/").removesuffix("/v1") + "/completion"
+    def __init__(self, client: Any, model: str, fields: dict[str, Any]) -> None:
+        super().__init__(client, model, tools=True, stream=bool(fields.get("stream")))
+        self._endpoint, self._own_fields = Endpoint(client, fields), fields
 
-    def generate(self, request: Request) -> Chunk:
-        """Continue the response. The loop calls this."""
+    def _fields(self, request: Request, extra: dict[str, Any]) -> dict[str, Any]:
+        return {"model": self._model, "max_tokens": request.max_tokens or None}
 
-        def post(**body: Any) -> Any:
-            return self._endpoint.client.post(self._url, body=body, cast_to=object)
-
-        reply = self._endpoint.call(
-            post,
-            prompt=request.ids,
-            n_predict=request.max_tokens,
-            temperature=request.temperature,
-            top_p=request.top_p,
-            top_k=0,  # Its own defaults would change the distribution that the logprobs describe.
-            min_p=0,
-            seed=request.seed,
-            stop=request.stop,
-            return_tokens=True,
-            n_probs=1,
-        )
-        ids, scored = reply["tokens"], reply.get("completion_probabilities", [])
-        return Chunk(
-            ids=ids,
-            logprobs=list(_aligned(ids, scored)),
-            finish="length" if reply["stop_type"] == "limit" else "stop",
-        )
-
-
-def _aligned(ids: list[int], scored: list[dict[str, Any]]) -> Iterator[float]:
-    """It gives no logprob for a stop string's tokens, nor for the first bytes of a character."""
-    entries = itertools.chain(scored, itertools.repeat({"id": None}))
-    entry: Any = next(entries)
-    for id_ in ids:
-        if entry["id"] == id_:
-            yield entry["logprob"]
-            entry = next(entries)
-        else:
-            yield float("nan")
+    def _send(self, create: Any, fields: dict[str, Any], tidy: Filter = lambda c: c) -> Chunks:
+        return super()._send(create, fields | self._own_fields, tidy)

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-import os
+import socket
 import threading
 from collections.abc import (
     AsyncGenerator,
@@ -13,14 +13,16 @@ from collections.abc import (
     Iterator,
 )
 from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from ...errors import BackendError
-from ...support.threads import WorkerThread, in_thread
+from ...support.own_loop import blocking, wait_for
+from ...support.threads import WorkerThread
 from .base import BackendLike, Chunk, Request
 
-_making_loop = threading.Lock()
+BROKE_OFF = "The stream broke off before the reply had ended."  # Each server gives a reason.
+
 _this_thread = threading.local()
 
 
@@ -36,13 +38,10 @@ def chunks_of(backend: BackendLike, request: Request) -> Generator[Chunk, None, 
     with _failures(), ExitStack() as stack:
         reply = _ask(backend, request)
         if isinstance(reply, Awaitable):
-            reply = _wait(reply)
+            reply = wait_for(reply)
         if isinstance(reply, AsyncIterable):
-            stream = aiter(reply)
-            if hasattr(stream, "aclose"):
-                stack.callback(lambda: _wait(stream.aclose()))
-            reply = iter(lambda: _wait(anext(stream, None)), None)
-        elif hasattr(reply, "close"):
+            reply = blocking(reply)
+        if hasattr(reply, "close"):
             stack.callback(reply.close)  # Hanging up is what makes a server stop.
         for piece in [reply] if isinstance(reply, str | Chunk) else reply:
             yield _as_chunk(piece)
@@ -78,9 +77,9 @@ async def achunks_of(
 
 
 @contextmanager
-def interrupted_by(hang_up: Callable[[], None]) -> Iterator[None]:
-    """For a backend that blocks: if its rollout is cancelled, another thread calls `hang_up`."""
-    thread = getattr(_this_thread, "request", None)
+def hanging_up(stream: Any) -> Iterator[None]:
+    """If the rollout is cancelled while a thread reads this stream of `openai`'s, it is woken."""
+    thread, hang_up = getattr(_this_thread, "request", None), partial(_shut_down, stream)
     if thread:
         thread.hang_up = hang_up
         if thread.is_stopped:  # Cancelled while it waited for the reply to open.
@@ -90,6 +89,14 @@ def interrupted_by(hang_up: Callable[[], None]) -> Iterator[None]:
     finally:
         if thread:
             thread.hang_up = None
+
+
+def _shut_down(stream: Any) -> None:
+    """Closing a stream does not wake the thread that is reading it. Shutting its socket does."""
+    with suppress(AttributeError, KeyError, OSError):
+        if stream.response.http_version != "HTTP/2":  # There, other requests share the socket.
+            connection = stream.response.extensions["network_stream"].get_extra_info("socket")
+            socket.socket.shutdown(connection, socket.SHUT_RDWR)  # Below TLS, which is in use.
 
 
 class _RequestThread:
@@ -149,29 +156,13 @@ def _ask(backend: Any, request: Request) -> Any:
 
 
 def _is_async(backend: Any) -> bool:
+    if getattr(backend, "is_async", False) is True:
+        return True
     functions = [backend.generate] if hasattr(backend, "generate") else [backend, backend.__call__]
     return any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in functions)
 
 
 def _as_chunk(piece: str | Chunk) -> Chunk:
+    if not isinstance(piece, str | Chunk):
+        raise TypeError(f"A backend gives text or chunks, not {type(piece).__name__}.")
     return piece if isinstance(piece, Chunk) else Chunk(piece)
-
-
-def _wait(awaitable: Awaitable[Any]) -> Any:
-    async def result() -> Any:
-        return await awaitable
-
-    with _making_loop:
-        loop = _own_loop(os.getpid())
-    future = asyncio.run_coroutine_threadsafe(result(), loop)
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # Ctrl-C must not leave the request running.
-
-
-@cache
-def _own_loop(pid: int) -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    in_thread(loop.run_forever)
-    return loop

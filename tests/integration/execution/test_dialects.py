@@ -1,4 +1,5 @@
 import pytest
+from formats import FAMILIES
 from support import SPIN
 
 from dart_exec import CodeExecCfg, Executor
@@ -109,7 +110,7 @@ CELLS = {
 PRELOADED = {"math": "math.pi, sympy.pi, np.pi, scipy.__name__, sqrt", "numina": "math, np, sp"}
 
 
-@pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.parametrize("name", sorted(shipped_configs().keys() - FAMILIES.keys()))
 def test_the_bytes_that_a_dialect_appends(name):
     block, keeps, echo, error, empty, timeout, long, numbers = DIALECTS[name]
     cfg = CodeExecCfg.load_from_id_or_path(name)

@@ -1,18 +1,19 @@
 """SmolLM2-135M-Instruct. Left alone it invents a wrong product, so only real execution passes."""
 
+import copy
 import math
 import os
 
 import openai
 import pytest
-from support import cli
+from support import ROOT, cli
 
 from dart_exec import (
+    ChatBackend,
     CodeExecCfg,
     CompletionsBackend,
     LlamaServerBackend,
     RolloutLoop,
-    TransformersBackend,
     solve,
 )
 from dart_exec.rollouts.prompts import default_template, tool_examples
@@ -60,6 +61,32 @@ def test_a_tool_call(llama):
     assert (answer, len(codes)) == (int(PRODUCT), 1)
 
 
+@pytest.mark.parametrize("kind", [openai.OpenAI, openai.AsyncOpenAI])
+def test_a_streamed_tool_call_in_the_loop(llama, kind):
+    backend = ChatBackend(kind(base_url=llama.base_url, api_key="none"), MODEL)
+    prompt = [*tool_examples(), {"role": "user", "content": QUESTION}]
+    rollout = RolloutLoop(backend, "hermes", **OPTIONS).run(prompt)
+    check(rollout)
+    assert [message["role"] for message in rollout.messages[-3:]] == [
+        "assistant",
+        "tool",
+        "assistant",
+    ]
+
+
+def test_a_token_exact_tool_call(llama, tokenizer):
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.chat_template = (ROOT / ".ci" / "tool_calls.jinja").read_text()
+    prompt = [*tool_examples(), {"role": "user", "content": QUESTION}]
+    rollout = RolloutLoop(LlamaServerBackend(llama, tokenizer), "hermes", **OPTIONS).run(prompt)
+    check(rollout)
+    assert rollout.segments[0].ids[-1] == tokenizer.convert_tokens_to_ids("<|im_end|>")
+    again = tokenizer.apply_chat_template(
+        rollout.messages[:-1], add_generation_prompt=True, tokenize=False
+    )
+    assert again.endswith(rollout.segments[1].text)
+
+
 @pytest.mark.parametrize("flags", [[], ["--tools"]])
 def test_the_command(llama, flags):
     done = cli("solve", QUESTION, "--base-url", llama.base_url, "--model", MODEL, *flags, text=True)
@@ -81,23 +108,7 @@ def check_tokens(backend, executor, tokenizer):
     printed = loop.run(PROMPT + "```python\nprint('<|im_' + 'end|>')\n").segments[1]
     assert "<|im_end|>" in printed.text
     assert not set(printed.ids) & set(tokenizer.all_special_ids)
-    return prompt_ids, ids, logprobs, mask
 
 
 def test_token_exact_on_llama_server(default, llama, tokenizer):
     check_tokens(LlamaServerBackend(llama, tokenizer), default, tokenizer)
-
-
-def test_token_exact_in_process(default, tokenizer):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    prompt_ids, ids, logprobs, mask = check_tokens(
-        TransformersBackend(model, tokenizer), default, tokenizer
-    )
-    # A trainer's one pass over the whole sequence must find the logprobs that were sampled.
-    with torch.no_grad():
-        scores = (
-            model(torch.tensor([prompt_ids + ids])).logits[0, len(prompt_ids) - 1 :].log_softmax(-1)
-        )
-    again = [float(scores[n, id_]) * mask[n] for n, id_ in enumerate(ids)]
-    assert logprobs == pytest.approx(again, abs=1e-3)

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from engines import Engine
+from engines import Engine, calling, saying
 from support import SPIN, cell, cli, output
 
 from dart_exec import (
@@ -13,19 +13,6 @@ from dart_exec import (
     run_python,
     solve,
 )
-
-
-def calling(*arguments, name="run_python"):
-    texts = [json.dumps(each) if isinstance(each, dict) else each for each in arguments]
-    calls = [
-        {"id": f"c{n}", "type": "function", "function": {"name": name, "arguments": text}}
-        for n, text in enumerate(texts)
-    ]
-    return {"role": "assistant", "content": None, "tool_calls": calls}
-
-
-def saying(text):
-    return {"role": "assistant", "content": text}
 
 
 def tool_replies(engine):
@@ -51,7 +38,9 @@ def test_several_calls_broken_calls_and_mended_code(capsys):
     for message in engine.requests[-1]["messages"]:
         for call in message.get("tool_calls", []):
             assert isinstance(json.loads(call["function"]["arguments"]), dict)
-    assert engine.requests[0]["tools"] == [RUN_PYTHON_TOOL]
+    [tool] = engine.requests[0]["tools"]
+    assert tool["function"]["name"] == RUN_PYTHON_TOOL["function"]["name"]
+    assert "import numpy as np" in tool["function"]["description"]
 
 
 def test_a_final_answer_is_asked_for_at_the_cap():

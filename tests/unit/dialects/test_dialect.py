@@ -10,8 +10,7 @@ from support import cell, output
 
 from dart_exec import CellResult, CodeExecCfg, Status
 from dart_exec.config import dialect_of
-from dart_exec.dialects.calls import Call
-from dart_exec.transcripts.scanner import as_code
+from dart_exec.transcripts.blocks import Call, as_code
 
 each_dialect = pytest.mark.parametrize("markers", MARKER_SETS, ids=lambda m: m.input_begin)
 WORDS = {word for markers in MARKER_SETS for word in markers}
@@ -79,7 +78,7 @@ def test_a_scanner_gives_each_cell_once_and_never_half_of_one(size):
         ("run_python", '{"code": "a\nb"}', Call("a\nb", "id")),
         ("run_python", '{"code": "a', None),
         ("run_python", "[]", None),
-        ("search", '{"code": "1"}', None),
+        ("run_python", {"code": "```py\n1\n```", "timeout": "2"}, Call("1", "id", 2)),
     ],
 )
 def test_a_tool_call_is_read_as_data(name, arguments, expected):

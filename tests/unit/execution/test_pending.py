@@ -1,8 +1,8 @@
 import pytest
 
 from dart_exec import CellResult, CodeExecCfg, Status
-from dart_exec.dialects.calls import Call
 from dart_exec.execution.pending import Execute, PendingCalls
+from dart_exec.transcripts.blocks import Call
 
 
 def drain(pending):

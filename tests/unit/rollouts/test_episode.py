@@ -12,9 +12,9 @@ from support import cell, output
 from dart_exec import CellResult, Chunk, CodeExecCfg, Status
 from dart_exec.config import dialect_of
 from dart_exec.execution.pending import Execute
-from dart_exec.rollouts.conversation import TextConversation
 from dart_exec.rollouts.episode import Done, Episode
 from dart_exec.rollouts.sampling import Sampling
+from dart_exec.rollouts.text_conversation import TextConversation
 from dart_exec.rollouts.tokens import Codec
 from dart_exec.rollouts.tool_chat import ToolChat
 
@@ -42,7 +42,7 @@ def play(episode, answer, printed="π <|im_end|>"):
 
 def text_episode(budget, codec=None, **settings):
     cfg, sampling = CodeExecCfg(**settings), Sampling(budget, stop=("\nQuestion:",))
-    return Episode(TextConversation("Q\n", dialect_of(cfg), sampling, None, codec), cfg, budget)
+    return Episode(TextConversation("Q\n", dialect_of(cfg), sampling, None, codec), cfg)
 
 
 def in_pieces(sequence, sizes):
@@ -84,12 +84,12 @@ def test_for_any_chunking_of_text_the_stream_joins_to_the_same_text(script, size
 
 def tool_episode(budget, **settings):
     cfg, messages = CodeExecCfg(**settings), [{"role": "user", "content": "Q"}]
-    return Episode(ToolChat(messages, dialect_of(cfg), Sampling(budget), None), cfg, budget)
+    return Episode(ToolChat(messages, dialect_of(cfg), Sampling(budget), None, {}), cfg)
 
 
 def calling(code):
     function = {"name": "run_python", "arguments": {"code": code}}
-    return Chunk(tool_calls=[{"id": "1", "function": function}], n_tokens=10)
+    return Chunk(delta={"tool_calls": [{"id": "1", "function": function}]}, n_tokens=10)
 
 
 BOTH_KINDS = [(text_episode, Chunk(cell("1"), n_tokens=10)), (tool_episode, calling("1"))]

@@ -1,4 +1,5 @@
 import random
+from functools import partial
 
 import pytest
 from marker_sets import MARKER_SETS, config
@@ -6,7 +7,12 @@ from support import cell, output
 
 from dart_exec import CodeExecCfg, InputError
 from dart_exec.transcripts.reader import Reader
-from dart_exec.transcripts.scanner import Scanner, scan
+from dart_exec.transcripts.scanner import Scanner
+
+
+def scan(markers, text):
+    scanner = Scanner(markers)
+    return scanner.feed(text) + scanner.finished()[0]
 
 
 def jumble(rng, markers, pieces):
@@ -64,13 +70,20 @@ def test_any_chunking_gives_the_same_blocks(markers):
     rng, found = random.Random(1), 0
     for _ in range(300):
         text = jumble(rng, markers, 40)
-        scanner, reader, blocks, position = Scanner(markers), Reader(markers), [], 0
+        scanner, reader, blocks, position = (
+            Scanner(markers),
+            Reader(partial(Scanner, markers)),
+            [],
+            0,
+        )
         while position < len(text):
             size = rng.choice([1, 1, 2, 7, 100])
             blocks += scanner.feed(text[position : position + size])
             position += size
             if size == 100:
-                assert reader.read(text[:position]) == Reader(markers).read(text[:position])
+                assert reader.read(text[:position]) == Reader(partial(Scanner, markers)).read(
+                    text[:position]
+                )
         assert blocks + scanner.finished()[0] == scan(markers, text), repr(text)
         found += sum(bool(block.code) for block in blocks)
     assert found > 20

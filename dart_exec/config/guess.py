@@ -1,0 +1,57 @@
+"""Tells which shipped dialect a text is in, when it is read under another."""
+
+import logging
+from dataclasses import replace
+from functools import cache
+
+from ..dialects.dialect import Dialect
+from .files import shipped_configs
+from .settings import CodeExecCfg, dialect_of
+
+_log = logging.getLogger(__name__)
+
+_ENOUGH_CHARS = 200_000
+
+
+@cache
+def _shipped() -> dict[str, Dialect]:
+    """Of dialects that read alike, the first stands for all."""
+    names = sorted(shipped_configs(), key=lambda name: name != "python")
+    dialects = {name: dialect_of(CodeExecCfg.load_from_id_or_path(name)) for name in names}
+    first = {(d.markers[:2], d.call_syntax): name for name, d in reversed(dialects.items())}
+    return {name: dialects[name] for name in names if name in first.values()}
+
+
+def check_dialect(own: Dialect, text: str, name: object, only_tool_calls: bool = False) -> bool:
+    """False, and a warning that names the likely config, if `own` seems to misread `text`."""
+    if hint := _hint(own, text, only_tool_calls):
+        _log.warning("%s is not in the config's dialect. %s", name, hint)
+    return not hint
+
+
+def _hint(own: Dialect, text: str, only_tool_calls: bool) -> str:
+    text = text[-_ENOUGH_CHARS:]
+    if only_tool_calls and "</tool_call>" not in text and "<|call|>" not in text:
+        return ""
+    has_cells = bool(own.read(text).cells)
+    if has_cells and own.is_native:
+        return ""
+    for name, other in _shipped().items():
+        if other.is_native and (tool := _tool_called(other, text)):
+            if other.call_syntax == own.call_syntax:
+                return f"Its calls are to {tool!r}: set tool_name, which is {own.tool_name!r}."
+            # A fenced transcript may quote a call. Under the same tags, the call is what would run.
+            if not has_cells or other.markers.input_begin == own.markers.input_begin:
+                return f"It looks like the dialect {name!r}."
+    if has_cells or only_tool_calls:
+        return ""
+    counts = {name: len(other.read(text).cells) for name, other in _shipped().items()}
+    # `retool`'s cells hold a fence, so on a tie the longer marker wins.
+    best = max(counts, key=lambda name: (counts[name], len(_shipped()[name].markers.input_begin)))
+    return f"It looks like the dialect {best!r}." if counts[best] else ""
+
+
+def _tool_called(dialect: Dialect, text: str) -> str | None:
+    names = dict.fromkeys(call.name.removeprefix("functions.") for call in dialect.read(text).calls)
+    named = (name for name in list(names)[:5] if name)
+    return next((n for n in named if replace(dialect, tool_name=n).read(text).cells), None)

@@ -1,0 +1,64 @@
+"""Counts the answers of several attempts at one problem."""
+
+import threading
+from collections.abc import Callable
+
+from ..grading.answers import as_number
+from ..rollouts.deadline import Deadline
+
+
+def same_spelling(one: str, other: str) -> bool:
+    return as_number(one) == as_number(other)
+
+
+class Votes:
+    """Equivalent answers vote together, under the first one's spelling."""
+
+    def __init__(self, same: Callable[[str, str], bool] = same_spelling) -> None:
+        self._same = same
+        self._names: dict[str, str] = {}
+        self._counts: dict[str, int] = {}
+
+    def add(self, answer: str | None) -> None:
+        if answer is None:
+            return
+        if answer not in self._names:
+            equals = (name for name in self._counts if self._same(name, answer))
+            self._names[answer] = next(equals, answer)
+        name = self._names[answer]
+        self._counts[name] = self._counts.get(name, 0) + 1
+
+    @property
+    def leader(self) -> tuple[str | None, int]:
+        """The answer with the most votes, and their number. Of those that tie, the first wins."""
+        return max(self._counts.copy().items(), key=lambda item: item[1], default=(None, 0))
+
+
+class Contest:
+    """Stops the attempts at one problem when `agree` of them agree, or after `seconds`."""
+
+    def __init__(self, agree: int | None, seconds: float | None, votes: Votes) -> None:
+        self._agree, self._seconds, self.votes = agree, seconds, votes
+        self._deadline: Deadline | None = None
+        self._lock = threading.Lock()
+
+    def deadline(self) -> Deadline | None:
+        """For an attempt that is about to begin. The clock starts with the first."""
+        with self._lock:
+            if self._deadline is None and (self._agree or self._seconds):
+                self._deadline = Deadline(self._seconds)
+            return self._deadline
+
+    @property
+    def is_decided(self) -> bool:
+        return self._agree is not None and self.votes.leader[1] >= self._agree
+
+    def vote(self, answer: str | None) -> bool:
+        """False if the contest was decided before, and so this attempt does not count."""
+        with self._lock:
+            if self.is_decided:
+                return False
+            self.votes.add(answer)
+            if self.is_decided and self._deadline:
+                self._deadline.expire()
+            return True

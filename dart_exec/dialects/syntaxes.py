@@ -1,0 +1,108 @@
+"""The ways in which a tool's name and arguments are written between a call's tags."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+
+from .calls import json_object
+
+
+class CallSyntax(ABC):
+    """Reads and writes the body of a call."""
+
+    example: str
+    """What a model is told to write, after a call that could not be read."""
+
+    @abstractmethod
+    def parse(self, body: str) -> tuple[object, object]:
+        """The name and the arguments, as far as they can be made out."""
+
+    @abstractmethod
+    def write(self, name: str, code: str) -> str: ...
+
+    @abstractmethod
+    def begins(self, body: str) -> object: ...
+
+    @abstractmethod
+    def is_in_value(self, body: str) -> bool: ...
+
+
+class JsonSyntax(CallSyntax):
+    """Hermes's, which Qwen2.5 and Qwen3 use."""
+
+    example = 'a JSON object such as {"code": "print(1)"} for its arguments'
+
+    def parse(self, body: str) -> tuple[object, object]:
+        call = json_object(body)
+        return call.get("name"), call.get("arguments", call.get("parameters"))
+
+    def write(self, name: str, code: str) -> str:
+        call = {"name": name, "arguments": {"code": code}}
+        return f"\n{json.dumps(call, ensure_ascii=False)}\n"
+
+    def begins(self, body: str) -> object:
+        return re.match(r"\s*\{", body)
+
+    def is_in_value(self, body: str) -> bool:
+        # After a line break the marker is meant as one, though a quote was forgotten.
+        return not body.endswith("\n") and re.sub(r"\\.", "", body).count('"') % 2 == 1
+
+
+class XmlSyntax(CallSyntax):
+    """Qwen3-Coder's, which Qwen3.5 and Nemotron 3 use."""
+
+    example = "its code in a parameter named code"
+    _PARAMETER = re.compile(
+        r"<parameter=(\w+)>\n?(.*?)\n?"
+        r"(?:</parameter>(?=\s*(?:<parameter=|(?:</function>\s*)?\Z))|</function>\s*\Z)",
+        re.DOTALL,
+    )
+
+    def parse(self, body: str) -> tuple[object, object]:
+        name = re.match(r"\s*<function=([^<>]*)>", body)
+        return name and name[1].strip(), _pairs(self._PARAMETER, body, "<parameter=")
+
+    def write(self, name: str, code: str) -> str:
+        return f"\n<function={name}>\n<parameter=code>\n{code}\n</parameter>\n</function>\n"
+
+    def begins(self, body: str) -> object:
+        return re.match(r"\s*<function", body)
+
+    def is_in_value(self, body: str) -> bool:
+        return "<parameter=" in body and not body.rstrip().endswith(("</function>", "</parameter>"))
+
+
+class KeyValueSyntax(CallSyntax):
+    """GLM's."""
+
+    example = "its code as the value of the key code"
+    _ARGUMENT = re.compile(
+        r"<arg_key>(\w+)</arg_key>\s*<arg_value>(.*?)</arg_value>(?=\s*(?:<arg_key>|\Z))", re.DOTALL
+    )
+
+    def parse(self, body: str) -> tuple[object, object]:
+        return body.partition("<")[0].strip(), _pairs(self._ARGUMENT, body, "<arg_key>")
+
+    def write(self, name: str, code: str) -> str:
+        return f"{name}<arg_key>code</arg_key><arg_value>{code}</arg_value>"
+
+    def begins(self, body: str) -> object:
+        return re.match(r"[\w.-]+\s*(<arg_key>|\Z)", body)
+
+    def is_in_value(self, body: str) -> bool:
+        return "<arg_value>" in body and not body.rstrip("\n").endswith("</arg_value>")
+
+
+def _pairs(pattern: re.Pattern[str], body: str, opener: str) -> dict[str, str]:
+    """Stops at the first argument that does not end, so that the time stays linear."""
+    found, position = {}, 0
+    while (start := body.find(opener, position)) >= 0 and (match := pattern.match(body, start)):
+        found[match[1]], position = match[2], match.end()
+    return found
+
+
+SYNTAXES: dict[str, CallSyntax] = {
+    "json": JsonSyntax(),
+    "xml": XmlSyntax(),
+    "key-value": KeyValueSyntax(),
+}

@@ -1,0 +1,56 @@
+"""Gathers the requests of many threads into batches, for a model in this process."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from ...support.threads import in_thread
+
+Job = TypeVar("Job")
+
+_GATHER_SECONDS = 0.02
+
+
+class Batcher(Generic[Job]):
+    """Runs one batch at a time on a thread. Each takes the jobs that are waiting, up to `size`."""
+
+    def __init__(
+        self,
+        run: Callable[[list[Job]], None],
+        fail: Callable[[Job, Exception], None],
+        size: int | None = None,
+    ) -> None:
+        self._run, self._fail, self._size = run, fail, size
+        self._waiting: list[Job] = []
+        self._lock, self._is_serving = threading.Lock(), False
+
+    def submit(self, job: Job) -> None:
+        with self._lock:
+            self._waiting.append(job)
+            if not self._is_serving:
+                self._is_serving = True
+                in_thread(self._serve)
+
+    def _serve(self) -> None:
+        while True:
+            n_waiting = -1
+            while n_waiting < (n_waiting := len(self._waiting)):
+                time.sleep(_GATHER_SECONDS)  # Rollouts that started together then go together.
+            with self._lock:
+                batch = self._waiting[: self._size]
+                del self._waiting[: len(batch)]
+                if not batch:
+                    self._is_serving = False
+                    return
+            self._attempt(batch)
+
+    def _attempt(self, batch: list[Job]) -> None:
+        try:
+            return self._run(batch)
+        except Exception as error:
+            if len(batch) == 1:
+                return self._fail(batch[0], error)
+        # One job may be at fault, or all together too large for the memory.
+        self._attempt(batch[: len(batch) // 2])
+        self._attempt(batch[len(batch) // 2 :])

@@ -1,0 +1,182 @@
+"""Backends for the routes of their own on which servers take and give token ids."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+from pydantic import BaseModel
+
+from ...support.extras import require
+from .base import Chunk, Request
+from .endpoint import Endpoint, make_client
+from .streams import BROKE_OFF, hanging_up
+from .wire import TokenId
+
+
+class _Score(BaseModel):
+    """A token's logprob, from llama-server."""
+
+    id: int | None = None
+    logprob: float | None = None
+
+
+class _LlamaReply(BaseModel):
+    """What `/completion` answers."""
+
+    tokens: list[TokenId]
+    completion_probabilities: list[_Score] = []
+    stop_type: str
+
+
+class LlamaServerBackend:
+    """llama-server's own `/completion`, which is where it gives token ids. It does not stream."""
+
+    def __init__(self, client: Any, tokenizer: Any) -> None:
+        self._endpoint, self.tokenizer = Endpoint(client), tokenizer
+        self._url = _root(client.base_url) + "/completion"
+        self.is_async = self._endpoint.is_async
+
+    def generate(self, request: Request) -> Any:
+        """Continue the response. The loop calls this."""
+        body = {
+            "prompt": request.ids,
+            "n_predict": request.max_tokens or None,
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "top_k": 0,  # Its own defaults would change the distribution that it samples from.
+            "min_p": 0,
+            "seed": request.seed,
+            "stop": request.stop,
+            "return_tokens": True,
+            "n_probs": 1,
+        }
+        if self.is_async:
+            return self._agenerate(body)
+        return _llama_chunk(self._endpoint.call(self._post, **body))
+
+    async def _agenerate(self, body: dict[str, Any]) -> Chunk:
+        return _llama_chunk(await self._endpoint.acall(self._post, **body))
+
+    def _post(self, **body: Any) -> Any:
+        return self._endpoint.client.post(self._url, body=body, cast_to=object)
+
+
+def _llama_chunk(data: object) -> Chunk:
+    reply = _LlamaReply.model_validate(data)
+    return Chunk(
+        ids=reply.tokens,
+        logprobs=list(_aligned(reply.tokens, reply.completion_probabilities)),
+        finish="length" if reply.stop_type == "limit" else "stop",
+    )
+
+
+def _aligned(ids: list[int], scores: list[_Score]) -> Iterator[float]:
+    """It gives no logprob for a stop string's tokens, nor for the first bytes of a character."""
+    entries = itertools.chain(scores, itertools.repeat(_Score()))
+    entry = next(entries)
+    for id_ in ids:
+        logprob = None
+        if entry.id == id_:
+            logprob, entry = entry.logprob, next(entries)
+        yield float("nan") if logprob is None else logprob
+
+
+class _Finish(BaseModel):
+    """Why SGLang stopped. An abort with a status is a request that it refused."""
+
+    type: str
+    message: str | None = None
+    status_code: int | None = None
+
+
+class _MetaInfo(BaseModel):
+    """The part of SGLang's reply that holds the tokens."""
+
+    output_token_logprobs: list[tuple[float | None, TokenId, Any]] = []
+    completion_tokens: int | None = None
+    finish_reason: _Finish | None = None
+
+
+class _SGLangReply(BaseModel):
+    """What `/generate` answers, or one event of its stream."""
+
+    meta_info: _MetaInfo
+
+
+class SGLangBackend:
+    """SGLang's own `/generate`. A request that a trainer aborts ends its rollout as `aborted`.
+
+    Args:
+        url: The server or its router, such as `http://localhost:30000`.
+        stream: By default it streams only under a deadline, since each event repeats all before it.
+        sampling_params: More of SGLang's, such as `top_k`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        tokenizer: Any,
+        *,
+        stream: bool | None = None,
+        sampling_params: dict[str, Any] | None = None,
+    ) -> None:
+        self._url, self.tokenizer = _root(url).removesuffix("/generate") + "/generate", tokenizer
+        # A reply that is not streamed may take as long as the model thinks.
+        self._endpoint = Endpoint(make_client(self._url).with_options(timeout=None))
+        self._stream, self._params = stream, sampling_params or {}
+
+    def generate(self, request: Request) -> Iterator[Chunk]:
+        """Continue the response. The loop calls this."""
+        stream = request.has_deadline if self._stream is None else self._stream
+        params = {
+            "max_new_tokens": request.max_tokens or None,
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "top_k": -1,
+            "stop": [*request.stop, *filter(None, [request.closer])],  # The ids include a stop's.
+            "stop_token_ids": list(request.stop_ids),
+        }
+        params |= {} if request.seed is None else {"sampling_seed": request.seed}
+        body = {"input_ids": request.ids, "sampling_params": params | self._params}
+        reply = self._endpoint.call(self._post, **body, return_logprob=True, stream=stream)
+        if not stream:
+            yield _sglang_chunk(reply, None)
+            return
+        n_seen, chunk = 0, Chunk()
+        with closing(reply), hanging_up(reply):
+            for event in reply:
+                chunk = _sglang_chunk(event, n_seen)
+                n_seen += len(chunk.ids)
+                yield chunk
+        if not chunk.finish:
+            raise ConnectionError(BROKE_OFF)
+
+    def _post(self, **body: Any) -> Any:
+        events = require("openai", "openai").Stream[object]
+        return self._endpoint.client.post(
+            self._url, body=body, cast_to=object, stream=body["stream"], stream_cls=events
+        )
+
+
+def _sglang_chunk(data: object, n_seen: int | None) -> Chunk:
+    """An event holds all tokens so far, or only the new ones, by a setting of the server's."""
+    info = _SGLangReply.model_validate(data).meta_info
+    tokens, end = info.output_token_logprobs, info.finish_reason
+    if n_seen is not None:
+        n_new = (info.completion_tokens or len(tokens)) - n_seen
+        tokens = tokens[max(0, len(tokens) - n_new) :]
+    elif info.completion_tokens and not tokens:
+        raise ValueError("The server's reply has no output_token_logprobs.")
+    if end and end.type == "abort" and end.status_code == 400:
+        raise ValueError(end.message)
+    finish: Any = end and (end.type if end.type in ("length", "abort") else "stop")
+    return Chunk(
+        ids=[id_ for _, id_, _ in tokens],
+        logprobs=[float("nan") if logprob is None else logprob for logprob, _, _ in tokens],
+        finish=finish,
+    )
+
+
+def _root(url: object) -> str:
+    return str(url).rstrip("/").removesuffix("/v1")

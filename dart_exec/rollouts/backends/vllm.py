@@ -1,0 +1,57 @@
+"""The backend for vLLM's engine in this process."""
+
+from concurrent.futures import Future
+from typing import Any
+
+from ...support.extras import require
+from .base import Chunk, Request
+from .batcher import Batcher
+
+_Job = tuple[Request, Future[Chunk]]
+
+
+class VLLMBackend:
+    """vLLM's `LLM`. Each of its batches takes every request that is waiting."""
+
+    def __init__(self, llm: Any) -> None:
+        self._params = require("vllm", "vllm").SamplingParams
+        self._llm, self.tokenizer = llm, llm.get_tokenizer()
+        self._context = llm.llm_engine.model_config.max_model_len
+        self._batcher = Batcher[_Job](self._run, lambda job, error: job[1].set_exception(error))
+
+    def generate(self, request: Request) -> Chunk:
+        """Continue the response. The loop calls this."""
+        assert request.ids is not None
+        if len(request.ids) >= self._context:  # vLLM would fail the whole batch for it.
+            return Chunk(finish="length")
+        future: Future[Chunk] = Future()
+        self._batcher.submit((request, future))
+        return future.result()
+
+    def _run(self, batch: list[_Job]) -> None:
+        prompts = [{"prompt_token_ids": list(request.ids or ())} for request, _ in batch]
+        params = [self._sampling(request) for request, _ in batch]
+        replies = self._llm.generate(prompts, params, use_tqdm=False)
+        chunks = [_chunk(reply.outputs[0]) for reply in replies]
+        for (_, future), chunk in zip(batch, chunks, strict=True):
+            future.set_result(chunk)
+
+    def _sampling(self, request: Request) -> Any:
+        return self._params(
+            max_tokens=request.max_tokens or None,
+            temperature=request.temperature,
+            top_p=request.top_p,
+            seed=request.seed,
+            stop=[*request.stop, *filter(None, [request.closer])],  # The ids include a stop's.
+            stop_token_ids=list(request.stop_ids),
+            logprobs=0,
+        )
+
+
+def _chunk(output: Any) -> Chunk:
+    pairs = zip(output.token_ids, output.logprobs, strict=True)
+    return Chunk(
+        ids=output.token_ids,
+        logprobs=[scores[id_].logprob for id_, scores in pairs],
+        finish=output.finish_reason if output.finish_reason in ("length", "abort") else "stop",
+    )

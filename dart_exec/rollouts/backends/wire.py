@@ -1,0 +1,127 @@
+"""Reads what an OpenAI-compatible server sends. A reply of another shape raises `ValueError`."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from .base import Chunk
+
+TokenId = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class _Function(BaseModel):
+    """The function of a tool call, or a piece of it."""
+
+    name: str | None = None
+
+
+class _ToolCall(BaseModel):
+    """An entry of `tool_calls`, or a piece of one."""
+
+    index: int | None = None
+    function: _Function | None = None
+
+
+class _Message(BaseModel):
+    """The fields of a message that we read. The others are only carried."""
+
+    content: str | list[dict[str, Any]] | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[_ToolCall] | None = None
+
+
+class _Logprobs(BaseModel):
+    """As the completions API gives them."""
+
+    token_logprobs: list[float | None] | None = None
+
+
+class _Choice(BaseModel):
+    """One completion, or a piece of it."""
+
+    text: str | None = None
+    delta: dict[str, Any] | None = None
+    message: dict[str, Any] | None = None
+    token_ids: list[TokenId] | None = None
+    logprobs: _Logprobs | None = None
+    finish_reason: str | None = None
+
+
+class _Usage(BaseModel):
+    """What the request cost."""
+
+    completion_tokens: int | None = None
+    prompt_tokens: int | None = None
+    total_tokens: int | None = None
+
+    @property
+    def n_sampled(self) -> int | None:
+        if self.completion_tokens is None or not (self.total_tokens and self.prompt_tokens):
+            return self.completion_tokens
+        # Gemini counts its reasoning only in the total.
+        return max(self.completion_tokens, self.total_tokens - self.prompt_tokens)
+
+
+class _Reply(BaseModel):
+    """A whole reply, or one event of a stream."""
+
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+
+
+def read_event(event: object) -> Chunk:
+    reply = _Reply.model_validate(_plain(event))
+    n_tokens = reply.usage.n_sampled if reply.usage else None
+    if not reply.choices:
+        return Chunk(n_tokens=n_tokens)
+    choice = reply.choices[0]
+    finish: Any = choice.finish_reason or None
+    if finish in ("error", "insufficient_system_resource"):
+        raise ConnectionError(f"The server ended the reply with {finish!r}.")
+    delta = choice.delta or choice.message
+    message = _Message.model_validate(delta or {})
+    logprobs = (choice.logprobs and choice.logprobs.token_logprobs) or []
+    thought = message.reasoning_content or message.reasoning
+    return Chunk(
+        text=choice.text or text_of(message.content),
+        ids=choice.token_ids or (),
+        logprobs=[float("nan") if value is None else value for value in logprobs],
+        finish=finish if finish in (None, "length", "abort", "content_filter") else "stop",
+        n_tokens=n_tokens,
+        reasoning=thought or _thought_in(message.content),
+        delta=delta,
+    )
+
+
+def read_whole(reply: object) -> Chunk:
+    data = _plain(reply)
+    if not isinstance(data, dict) or not data.get("choices"):
+        raise ValueError(f"The server's reply has no choices: {data!r:.200}")
+    return read_event(data)
+
+
+def text_of(content: object) -> str:
+    """The text of a message's content, which Mistral gives as a list of parts."""
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else ""
+    return "".join(text_of(part.get("text")) for part in content if isinstance(part, dict))
+
+
+def _thought_in(content: str | list[dict[str, Any]] | None) -> str:
+    parts = content if isinstance(content, list) else []
+    return "".join(text_of(part.get("thinking")) for part in parts)
+
+
+def _plain(value: Any) -> Any:
+    """Any client's objects as JSON's."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(exclude_unset=True, warnings=False)
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, str | int | float | None):
+        return value
+    found = {name: getattr(value, name) for name in dir(value) if not name.startswith("_")}
+    return {name: _plain(item) for name, item in found.items() if not callable(item)}

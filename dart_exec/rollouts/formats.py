@@ -1,0 +1,67 @@
+"""Picks the conversation that suits a backend and a dialect."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ..config import CodeExecCfg, dialect_of
+from ..config.tool_schema import tool_schema
+from ..dialects.native import NativeDialect
+from .backends.base import BackendLike
+from .backends.remote import ChatBackend
+from .conversation import Conversation
+from .rollout import Messages, Prompt
+from .sampling import Sampling
+from .text_conversation import NativeConversation, TextConversation
+from .tokens import Codec
+from .tool_chat import ToolChat
+
+_log = logging.getLogger(__name__)
+
+_STAND_IN = "dart-exec-output"
+
+
+class Format:
+    """Makes the conversations of one loop."""
+
+    def __init__(self, backend: BackendLike, cfg: CodeExecCfg, sampling: Sampling) -> None:
+        self._dialect, self._sampling, self._tool = dialect_of(cfg), sampling, tool_schema(cfg)
+        tokenizer = getattr(backend, "tokenizer", None)
+        self._codec = None if tokenizer is None else Codec(tokenizer)
+        self._arguments = sampling.chat_template_kwargs
+        self._uses_tools = self._outputs_are_turns = False
+        if isinstance(backend, ChatBackend):
+            self._uses_tools = self._dialect.is_native if backend.tools is None else backend.tools
+            self._outputs_are_turns = not backend.continue_reply
+        if isinstance(self._dialect, NativeDialect) and self._codec and sampling.use_code:
+            self._arguments = self._dialect.template_arguments(self._tool) | self._arguments
+            self._dialect = _as_in_template(self._dialect, self._codec, self._arguments)
+
+    def conversation(self, prompt: Prompt, seed: int | None) -> Conversation:
+        common = prompt, self._dialect, self._sampling, seed
+        if self._uses_tools:
+            return ToolChat(*common, self._tool)
+        kind = NativeConversation if self._dialect.is_native else TextConversation
+        return kind(*common, self._codec, self._arguments, self._outputs_are_turns)
+
+
+def _as_in_template(
+    dialect: NativeDialect, codec: Codec, arguments: dict[str, Any]
+) -> NativeDialect:
+    """The template knows best what follows an output: an open `<think>`, a closed one, or none."""
+    function = {"name": dialect.tool_name, "arguments": {"code": "1"}}
+    call = {"id": "1", "type": "function", "function": function}
+    chat: Messages = [
+        {"role": "user", "content": "1"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": _STAND_IN},
+    ]
+    closing = _STAND_IN + dialect.before_output_end + dialect.markers.output_end
+    with suppress(Exception):  # It may have no template, or one that refuses a tool's message.
+        if dialect.tool_name not in codec.render(chat[:1], arguments):
+            _log.warning("The tokenizer's chat template does not tell the model of its tool.")
+        _, found, rest = codec.render(chat, arguments).rpartition(closing)
+        if found:
+            return replace(dialect, after_output=rest)
+    return dialect

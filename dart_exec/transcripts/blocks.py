@@ -1,0 +1,88 @@
+"""What a scanner finds in a transcript: blocks, and the calls that they make."""
+
+import textwrap
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+Kind = Literal["cell", "output"]
+
+
+class Markers(NamedTuple):
+    """The strings that open and close a cell and an output block."""
+
+    input_begin: str
+    input_end: str
+    output_begin: str
+    output_end: str
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A request to run code: a cell in a text, or a tool call.
+
+    Attributes:
+        id: The provider's name for a tool call, which its answer must carry.
+        timeout: The seconds that the model asked for, if any.
+        error: Why it cannot be run, in words for the model.
+        name: The tool that the model named.
+        channel: In Harmony, where the answer goes.
+    """
+
+    code: str
+    id: str = ""
+    timeout: float | None = None
+    error: str = ""
+    name: str = field(default="", compare=False)
+    channel: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A stretch of the text, from its opening marker to just after its closing one.
+
+    Attributes:
+        end: A closing fence owns its newline.
+        closed: False for a block that another one broke into, or that the text ended in.
+        tool_call: What the body asks for, if it is a tool call and not plain code.
+        shares_reply: Whether the model made this call together with the one before it.
+    """
+
+    kind: Kind
+    body: str
+    start: int
+    end: int
+    closed: bool
+    tool_call: Call | None = None
+    shares_reply: bool = False
+
+    @property
+    def code(self) -> str:
+        """What there is to run: nothing, unless this is a closed cell."""
+        if self.tool_call:
+            return self.tool_call.code
+        return as_code(self.body) if self.kind == "cell" and self.closed else ""
+
+    @property
+    def call(self) -> Call | None:
+        """What there is to answer. A broken tool call is answered too."""
+        return self.tool_call or (Call(code) if (code := self.code) else None)
+
+
+class BlockScanner(Protocol):
+    """Finds blocks in text that is fed in any pieces, each as soon as it has ended."""
+
+    def feed(self, chunk: str) -> list[Block]: ...
+
+    def finished(self) -> tuple[list[Block], str]:
+        """The blocks still to come, and the prose fence left open, if the text ended here.
+
+        The scanner itself is not changed, and can be fed more.
+        """
+
+
+def as_code(body: str) -> str:
+    code = body.replace("\r\n", "\n")
+    # Dedenting also empties blank lines inside strings, so spare code that needs none.
+    if code.lstrip("\n")[:1].isspace():
+        code = textwrap.dedent(code)
+    return code.strip()

@@ -1,0 +1,226 @@
+"""Finds tool calls and their results in the raw text of a chat. No I/O."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from .blocks import Block, Call, Kind, Markers
+
+THINK, END_THINK = "<think>", "</think>"
+_MOST_QUOTED = 1000  # Each marker inside a call has the call read again.
+
+
+class ChatScanner(ABC):
+    """A `BlockScanner` for a format that is made of control words.
+
+    Attributes:
+        reply_end: Where the first reply ended, once it has.
+    """
+
+    def __init__(self, words: Iterable[str]) -> None:
+        longest_first = sorted(words, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first)))
+        self._reach = len(longest_first[0]) - 1
+        self._tail, self._offset = "", 0
+        self._pieces: list[str] = []
+        self._found: list[Block] = []
+        self._has_called = False
+        self.reply_end: int | None = None
+
+    def feed(self, chunk: str) -> list[Block]:
+        text, position = self._tail + chunk, 0
+        for match in self._pattern.finditer(text):
+            before = "".join(self._pieces) + text[position : match.start()]
+            is_marker = self._on_word(match[0], before, self._offset + match.start())
+            self._pieces, position = [] if is_marker else [before, match[0]], match.end()
+        settled = max(position, len(text) - self._reach)
+        self._pieces.append(text[position:settled])
+        self._tail, self._offset = text[settled:], self._offset + settled
+        found, self._found = self._found, []
+        return found
+
+    def finished(self) -> tuple[list[Block], str]:
+        return self._at_end("".join(self._pieces) + self._tail, self._offset + len(self._tail)), ""
+
+    @abstractmethod
+    def _on_word(self, word: str, before: str, start: int) -> bool:
+        """`before` is the text since the last marker. False if the word is only text here."""
+
+    @abstractmethod
+    def _at_end(self, before: str, end: int) -> list[Block]: ...
+
+    def _end_reply(self, position: int) -> None:
+        self._has_called = False
+        if self.reply_end is None:
+            self.reply_end = position
+
+
+class Syntax(NamedTuple):
+    """How the body of a call is read."""
+
+    read: Callable[[str], Call]
+    begins: Callable[[str], object]
+    """Whether a body starts as a call does. If not, its opening tag was only mentioned."""
+    is_in_value: Callable[[str], bool]
+    """Whether a body ends within an argument, where a marker is the code's own text."""
+
+
+class TagScanner(ChatScanner):
+    """Finds calls and results that stand between tags. A call inside `<think>` is a draft."""
+
+    def __init__(
+        self, markers: Markers, end_of_call: str, before_outputs: str, syntax: Syntax
+    ) -> None:
+        self._markers = Markers(*map(str.strip, markers))
+        self._end_of_call, self._before_outputs = end_of_call, before_outputs.strip()
+        self._syntax = syntax
+        super().__init__({*self._markers, end_of_call, THINK, END_THINK} - {""})
+        self._open: tuple[Kind, int] | None = None
+        self._starts_line, self._n_quoted = False, 0
+        self._drafts: list[Block] | None = None  # A list while the model thinks.
+
+    def _on_word(self, word: str, before: str, start: int) -> bool:
+        markers = self._markers
+        if self._open and self._open[0] == "output":
+            if word == markers.output_end:
+                self._found.append(Block("output", before, self._open[1], start + len(word), True))
+                self._open = None
+            return self._open is None
+        if self._open:
+            if self._is_quoted(word, before):
+                self._n_quoted += 1
+                return False
+            self._close_call(word, before, start)
+        elif word == markers.output_begin and not self._may_precede_output(before):
+            return False
+        if word == markers.input_begin:
+            self._open, self._n_quoted = ("cell", start), 0
+            self._starts_line = before[-1:] in ("", "\n")
+        elif word == markers.output_begin:
+            self._keep_drafts()
+            if self._has_called:
+                self._end_reply(start)
+            self._open = "output", start
+        elif word == self._end_of_call:
+            self._keep_drafts()
+            self._end_reply(start + len(word))
+        elif word == THINK:
+            self._drafts = self._drafts or []
+        elif word == END_THINK and self._drafts is not None:
+            self._has_called &= not self._drafts
+            self._drafts = None
+        return True
+
+    def _is_quoted(self, word: str, body: str) -> bool:
+        if self._n_quoted > _MOST_QUOTED or not self._syntax.begins(body):
+            return False
+        if word == self._markers.output_begin and self._without_ending(body) != body:
+            return False
+        return self._syntax.is_in_value(body)
+
+    def _may_precede_output(self, text: str) -> bool:
+        return text.strip() in ("", self._before_outputs)
+
+    def _without_ending(self, body: str) -> str:
+        """A reply may end in the middle of a call's argument."""
+        head, ending, rest = body.rpartition(self._end_of_call)
+        return head if ending and self._may_precede_output(rest) else body
+
+    def _close_call(self, word: str, body: str, position: int) -> None:
+        has_closer = word == self._markers.input_end
+        if self._syntax.begins(body) or (has_closer and self._starts_line):
+            if has_closer:
+                block = self._call(body, position + len(word))
+            else:
+                block = self._unclosed_call(body, position)
+            (self._found if self._drafts is None else self._drafts).append(block)
+            self._has_called = block.end == position or has_closer
+        self._open = None
+
+    def _call(self, body: str, end: int) -> Block:
+        assert self._open
+        call = self._syntax.read(body)
+        return Block("cell", body, self._open[1], end, True, call, self._has_called)
+
+    def _unclosed_call(self, body: str, end: int) -> Block:
+        own = self._without_ending(body)
+        return self._call(own, end - len(body) + len(own))
+
+    def _keep_drafts(self) -> None:
+        """Some models call without ending their thought."""
+        self._found += self._drafts or []
+        self._drafts = None
+
+    def _at_end(self, before: str, end: int) -> list[Block]:
+        blocks = list(self._drafts or [])
+        if not self._open:
+            return blocks
+        kind, start = self._open
+        if kind == "cell" and self._without_ending(before) != before:
+            return [*blocks, self._unclosed_call(before, end)]
+        return [*blocks, Block(kind, before, start, end, closed=False)]
+
+
+class Header(NamedTuple):
+    """What stands before a Harmony message's text."""
+
+    author: str
+    recipient: str
+    channel: str
+
+    @classmethod
+    def read(cls, text: str) -> "Header":
+        patterns = r"\A\s*([\w.-]+)(?![^\s<])", r"\bto=([^\s<]+)", r"<\|channel\|>\s*(\w+)"
+        author, recipient, channel = (m[1] if (m := re.search(p, text)) else "" for p in patterns)
+        return cls(author or "assistant", recipient, channel)
+
+    @property
+    def kind(self) -> Kind | None:
+        if self.author == "assistant":
+            return "cell" if self.recipient else None
+        return None if self.author in ("system", "developer", "user") else "output"
+
+
+class HarmonyScanner(ChatScanner):
+    """Finds the messages from the assistant to a tool, and those from a tool."""
+
+    def __init__(self, read: Callable[[Header, str], Call]) -> None:
+        super().__init__(["<|start|>", "<|message|>", "<|end|>", "<|call|>", "<|return|>"])
+        self._read = read
+        self._header: Header | None = None
+        self._start = 0
+
+    def _on_word(self, word: str, before: str, start: int) -> bool:
+        header, end = self._header, start + len(word)
+        kind = header and header.kind
+        if header and kind == "cell":
+            if word == "<|start|>" and before.endswith("<|end|>"):
+                self._add_call(header, before.removesuffix("<|end|>"), start)
+            elif word in ("<|call|>", "<|return|>"):
+                self._add_call(header, before, end)
+            else:
+                return False
+        elif kind == "output":
+            if word != "<|end|>":
+                return False
+            self._found.append(Block("output", before, self._start, end, True))
+            self._has_called = False
+        elif word == "<|message|>" and not header:
+            self._header = Header.read(before)
+            if self._header.kind == "cell":  # Its role belongs to the prompt for the reply.
+                self._start = start - len(before.removeprefix("assistant"))
+            return True
+        if word in ("<|call|>", "<|return|>"):
+            self._end_reply(end)
+        self._header, self._start = None, start if word == "<|start|>" else end
+        return True
+
+    def _add_call(self, header: Header, body: str, end: int) -> None:
+        call = self._read(header, body)
+        self._found.append(Block("cell", body, self._start, end, True, call, self._has_called))
+        self._has_called = True
+
+    def _at_end(self, before: str, end: int) -> list[Block]:
+        kind = self._header and self._header.kind
+        return [Block(kind, before, self._start, end, closed=False)] if kind else []

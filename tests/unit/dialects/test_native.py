@@ -1,0 +1,130 @@
+import pytest
+from formats import FAMILIES
+from hypothesis import given
+from hypothesis import strategies as st
+from properties import seeded
+from support import cell
+
+from dart_exec import CodeExecCfg
+from dart_exec.config import dialect_of
+from dart_exec.config.guess import check_dialect
+from dart_exec.datasets.io.ipynb import read_notebook, to_notebook, to_transcript
+
+CFGS = {name: CodeExecCfg.load_from_id_or_path(name) for name in [*FAMILIES, "python"]}
+each_family = pytest.mark.parametrize("name", FAMILIES)
+HERMES, XML, GLM, HARMONY = FAMILIES.values()
+CODES = [
+    "print(1)",
+    's = "a\\n\\"b"\nprint(s, "π")',
+    f"s = '''\n{cell('1')}'''",
+    "print('</tool_call> <tool_call> </think> <|im_end|> <|end|>')",
+    "print('</parameter> </arg_value> <tool_response>')",
+]
+WORDS = [
+    "<tool_call>",
+    "</tool_call>",
+    "<tool_response>",
+    "</tool_response>",
+    "<think>",
+    "</think>",
+]
+WORDS += ["<|im_end|>", "<|call|>", "<|end|>", "<|start|>", "<|message|>", "<|observation|>", "\n"]
+WORDS += ['{"a": "', "<function=f>", "<parameter=code>", "f<arg_key>", " to=python", "x", "<"]
+texts = st.lists(st.sampled_from(WORDS), max_size=12).map("".join)
+
+
+@each_family
+def test_calls_read_back_whole_and_are_pending_until_answered(name):
+    cfg, family = CFGS[name], FAMILIES[name]
+    text = family.reply(*CODES)
+    assert (cfg.extract_cells(text), cfg.no_cells_todo(text)) == (CODES, 0)
+    assert cfg.no_cells_todo(text + family.results(*"12345")) == 1
+    assert cfg.extract_cells("".join(map(dialect_of(cfg).write_call, CODES))) == CODES
+    assert cfg.extract_cells(family.reply("print(12345)").partition("345")[0]) == []
+
+
+@each_family
+@seeded
+@given(junk=texts, size=st.integers(1, 9))
+def test_any_chunking_gives_the_same_blocks(name, junk, size):
+    dialect, text = dialect_of(CFGS[name]), junk + FAMILIES[name].reply("1") + junk
+    scanner = dialect.scanner()
+    fed = [b for n in range(0, len(text), size) for b in scanner.feed(text[n : n + size])]
+    assert fed + scanner.finished()[0] == dialect.blocks(text)
+
+
+@each_family
+@seeded
+@given(printed=texts)
+def test_whatever_is_printed_reads_back_as_one_output(name, printed):
+    dialect = dialect_of(CFGS[name])
+    text = dialect.write_call("1") + dialect.write_result(printed) + dialect.write_call("2")
+    assert [(b.kind, b.closed) for b in dialect.blocks(text)] == [
+        ("cell", True),
+        ("output", True),
+        ("cell", True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("hermes", HERMES.reply("```python\n1\n```"), ["1"]),
+        ("hermes", HERMES.reply("1").replace("\n</tool_call>", ""), ["1"]),
+        ("hermes", HERMES.reply("1", name="search"), ["no tool 'search'"]),
+        ("hermes", HERMES.reply("1", "2").replace('"1"', '"1'), ["could not be read", "2"]),
+        ("hermes", "<tool_call>\nprint(1)\n</tool_call>", ["could not be read"]),
+        ("hermes", '<tool_call>\n{"name": "run_py<|im_end|>', ["could not be read"]),
+        ("hermes", "I use <tool_call> and </tool_call> tags.\n" + HERMES.reply("1"), ["1"]),
+        ("hermes", f"<think>{HERMES.call('run_python', '1')}</think>{HERMES.reply('2')}", ["2"]),
+        ("hermes", f"<think>So: {HERMES.reply('1')}", ["1"]),
+        ("qwen-xml", XML.reply("1").replace("</parameter>\n", ""), ["1"]),
+        ("qwen-xml", XML.reply("1").replace("=code", "=source"), ["could not be read"]),
+        ("glm", GLM.reply("1", name="search"), ["no tool"]),
+        ("harmony", " to=python<|channel|>commentary<|message|>1<|call|>", ["1"]),
+        (
+            "harmony",
+            '<|channel|>commentary to=functions.python<|message|>{"code": "1"}<|call|>',
+            ["1"],
+        ),
+        ("harmony", HARMONY.reply("1", name="browser.open"), ["no tool 'browser.open'"]),
+        ("harmony", "<|channel|>analysis<|message|>Send it to=python.<|end|>", []),
+    ],
+)
+def test_a_mangled_call_is_read_as_meant_or_explained(name, text, expected):
+    calls = dialect_of(CFGS[name]).read(text).calls
+    assert len(calls) == len(expected)
+    assert all(c.code == e or e in c.error for c, e in zip(calls, expected, strict=True))
+
+
+@each_family
+def test_a_transcript_survives_the_way_through_a_notebook(name):
+    dialect, family = dialect_of(CFGS[name]), FAMILIES[name]
+    text = family.reply("a = 1", "a") + family.results("x", "1") + family.reply("1", name="no")
+    text += family.results("Error") + family.reply("b")
+    notebook = read_notebook(to_notebook(dialect, text), "n")
+    cells = [each for each in notebook.cells if each.cell_type == "code"]
+    shown = [(each.source, [output.text for output in each.outputs]) for each in cells]
+    assert shown == [("a = 1", ["x\n"]), ("a", ["1\n"]), ("b", [])]
+    assert to_transcript(dialect, notebook) == text
+    cells[1].source = "a + 1"
+    assert dialect.read(to_transcript(dialect, notebook)).cells == ["a = 1", "a + 1", "b"]
+
+
+@pytest.mark.parametrize(
+    ("config", "text", "named"),
+    [
+        *(("python", family.reply("1"), repr(name)) for name, family in FAMILIES.items()),
+        ("openmath-reasoning", HERMES.reply("1"), "'hermes'"),
+        ("hermes", XML.reply("1"), "'qwen-xml'"),
+        ("hermes", cell("1"), "'python'"),
+        ("hermes", HERMES.reply("1", name="code_interpreter"), "'code_interpreter'"),
+        ("python", "<llm-code>\n1\n</llm-code>", "'openmath-instruct'"),
+        ("hermes", HERMES.reply("1") + cell("2"), None),
+        ("python", "No code.", None),
+    ],
+)
+def test_text_of_another_dialect_is_named(config, text, named, caplog):
+    dialect = dialect_of(CodeExecCfg.load_from_id_or_path(config))
+    assert check_dialect(dialect, text, "It") is (named is None)
+    assert (named or "") in caplog.text
