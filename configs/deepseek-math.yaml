@@ -5,5 +5,5 @@ error_output: traceback
 error_prefix: "Runtime errors: "
 timeout: 10
 timeout_output: "Runtime errors: Timeout Error"
-trunc_len: [50, 50]
+trunc_len: [200, 200]
 max_n_calls: 2

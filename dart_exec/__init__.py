@@ -4,6 +4,7 @@ import sys
 
 from . import rollouts
 from .config import CodeExecCfg
+from .datasets.files import compare, export, grade, view
 from .datasets.questions import solve
 from .errors import (
     BackendError,
@@ -18,6 +19,7 @@ from .execution.executor import Executor
 from .execution.session import Session
 from .execution.tool_helpers import RUN_PYTHON_TOOL, execute_with_timeout, run_python
 from .grading.answers import extract_answer
+from .grading.grader import Grader
 from .result import CellResult, Recovery, Status
 from .rollouts.backends.base import Backend, Chunk, Request
 from .rollouts.backends.endpoint import build_client_and_model
@@ -43,6 +45,7 @@ __all__ = [
     "End",
     "Executor",
     "ExecutorError",
+    "Grader",
     "InputError",
     "LlamaServerBackend",
     "Recovery",
@@ -58,11 +61,15 @@ __all__ = [
     "VLLMBackend",
     "__version__",
     "build_client_and_model",
+    "compare",
     "exec_cells",
     "execute_with_timeout",
+    "export",
     "extract_answer",
+    "grade",
     "run_python",
     "solve",
+    "view",
 ]
 
 # Pickles that the first release wrote name these modules.

@@ -12,7 +12,7 @@ import typer
 
 from ..errors import DartExecError
 from ..support.version import __version__
-from . import configs, convert, doctor, run, serve, solve, verify
+from . import configs, convert, doctor, graded, run, serve, solve, verify
 from .common import LogHandler, say
 
 app = typer.Typer(
@@ -26,6 +26,10 @@ for command in (
     run.run,
     verify.verify,
     solve.solve,
+    graded.grade,
+    graded.export,
+    graded.compare,
+    graded.view,
     convert.convert,
     serve.serve,
     serve.mcp,

@@ -23,7 +23,7 @@ def convert(
     """Turn a transcript into a notebook, or a notebook into a transcript. It runs nothing."""
     dialect = dialect_of(load_config(config))
     if output:
-        check_not_input(output, file)
+        check_not_input(output, [file])
         check_unused(output, overwrite)
     with open_source(file) as source:
         text = source.text()

@@ -3,12 +3,19 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+More = Annotated[list[Path] | None, Argument(help="More files or folders, read as one data set.")]
+AnswerField = Annotated[
+    str | None,
+    Option(help="The reference answers' column, if it is not found. `none`: no grading."),
+]
 Output = Annotated[Path | None, Option("--output", "-o", help="The file to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that exists.")]
 Resume = Annotated[bool, Option("--resume", help="Finish the output of an earlier run.")]
-Field = Annotated[str | None, Option(help="The column to read, if it is not found by itself.")]
+Field = Annotated[
+    str | None, Option(help="The column to read, such as `response.output`, if it is not found.")
+]
 Shard = Annotated[
     str | None, Option(metavar="I/N", help="Only every Nth row, from row I on; I starts at 0.")
 ]

@@ -9,11 +9,10 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from ..datasets.io.reader import Row
+from ..datasets.io.row import Row
 from ..datasets.runner.batch import Batch, Processed, process
 from ..datasets.runner.job import BadRow, Job, R
 from ..datasets.views.summaries import RowCounts
-from ..errors import InputError
 from .common import say
 
 _BAD_ROWS_SHOWN = 100
@@ -40,10 +39,9 @@ def follow(
             if not isinstance(processed.record, BadRow):
                 on_record(processed.row, processed.record)
             elif counts.bad <= _BAD_ROWS_SHOWN:
-                say(f"{batch.source}, {processed.record.bad_row}")
+                say(f"{batch.source.path}, {processed.record.bad_row}")
             advance(processed)
-    if counts.total and counts.bad == counts.total:
-        raise InputError("Every row is bad.")
+    counts.check()
     return counts
 
 

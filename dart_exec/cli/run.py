@@ -18,7 +18,10 @@ from .progress import follow
 
 
 def run(
-    file: Annotated[Path, Argument(help="A transcript or a file of rows; - for standard input.")],
+    file: Annotated[
+        Path, Argument(help="A transcript, or a file or folder of rows; - for standard input.")
+    ],
+    more: file_options.More = None,
     output: file_options.Output = None,
     replace: Annotated[bool, Option("--replace", help="Renew existing outputs too.")] = False,
     config: Config = "python",
@@ -41,11 +44,12 @@ def run(
         trunc_len=trunc_len,
         max_n_workers=max_n_workers,
     )
-    batch, summary = Batch(file, output, overwrite, resume, shard, ray), RunSummary()
-    with open_source(file) as source:
+    with open_source([file, *(more or ())]) as source:
+        batch, summary = Batch(source, output, overwrite, resume, shard, ray), RunSummary()
         if not field and not source.holds_rows():
             _run_one(cfg, source, batch, replace, seed)
             return
+        field = field or batch.earlier_setting("field")
         job = RunJob(cfg, transcript_field(dialect_of(cfg), source.sample, field), seed, replace)
         rows = follow(job, source.rows(), batch, lambda row, record: summary.add(record))
     say(f"{rows}; {summary}")

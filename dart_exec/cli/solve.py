@@ -1,21 +1,25 @@
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from ..config import dialect_of
-from ..datasets.io.reader import SUFFIXES, Row
+from ..datasets.io.fields import problem_field, reference_field
+from ..datasets.io.reader import COMPRESSIONS, FORMATS
+from ..datasets.io.resumable import stored_settings
+from ..datasets.io.row import Row
 from ..datasets.io.source import open_source
-from ..datasets.jobs.solve import SolveJob, SolveRecord, problem_field, reference_field
+from ..datasets.jobs.samples import SolveRecord
+from ..datasets.jobs.solve import Quota, SolveJob
 from ..datasets.questions import Solver, hold_contest
 from ..datasets.runner.batch import Batch
-from ..datasets.views.summaries import SolveSummary
+from ..datasets.views.summaries import GradeSummary
 from ..datasets.votes import Contest, Votes
 from ..errors import InputError
 from ..execution.executor import Executor
+from ..grading.grader import is_installed
 from ..rollouts.rollout import End, Rollout
 from ..rollouts.sampling import Preferred, Sampling
 from ..support.textio import read_text
@@ -24,12 +28,18 @@ from .common import Config, MaxCalls, Timeout, TruncLen, Workers, load_config, p
 from .progress import follow
 
 _MAX_TEMPLATE_BYTES = 10**6
-# A missing file is no question.
-_FILE_NAME = re.compile(rf"\S+({'|'.join(map(re.escape, SUFFIXES))})")
+_SUFFIXES = "|".join(map(re.escape, [*FORMATS, *COMPRESSIONS, ".txt", ".xlsx", ".md"]))
+# A name with such a suffix, or one word with a folder in it that is no fraction.
+_PATH = re.compile(
+    rf"(\S+ ){{0,2}}\S+({_SUFFIXES})"
+    rf"|(\.{{0,2}}|~)/\S+|\S+/|[a-z_][\w.-]{{2,}}(/[a-z_*][\w.*-]{{2,}})+",
+    re.IGNORECASE,
+)
 
 
 def solve(
-    question: Annotated[str, Argument(help="A question, or a file of rows that hold one each.")],
+    question: Annotated[str, Argument(help="A question, or a file or folder of problems.")],
+    more: file_options.More = None,
     base_url: Annotated[
         str | None,
         Option(help="The server, such as http://localhost:8000/v1; or `OPENAI_BASE_URL`."),
@@ -63,10 +73,10 @@ def solve(
     deadline: Annotated[
         float | None, Option(min=0.001, help="Seconds that a problem's attempts may take.")
     ] = None,
-    answer_field: Annotated[
-        str | None,
-        Option(help="The reference answers' column, if not `answer`. `none`: no grading."),
-    ] = None,
+    prop2diff: Annotated[
+        bool, Option("--prop2diff", help="Scale a problem's K by its failure rate, as DART-Math.")
+    ] = False,
+    answer_field: file_options.AnswerField = None,
     concurrency: Annotated[int, Option(min=1, help="Solutions under way at once.")] = 64,
     field: file_options.Field = None,
     overwrite: file_options.Overwrite = False,
@@ -89,9 +99,12 @@ def solve(
     )
     if not (model := model or os.environ.get("MODEL")):
         raise InputError("Name the model with --model, or set MODEL.")
-    if agree and agree > samples:
-        raise InputError(f"--agree {agree} needs at least as many attempts: -n is {samples}.")
-    temperature = Preferred(samples > 1) if temperature is None else temperature
+    quota = Quota(samples, keep_correct, prop2diff, agree, deadline)
+    if temperature is None:
+        stored = stored_settings(output) if resume and output else {}
+        temperature = Preferred(samples > 1)
+        if stored.get("samples") == 1 < samples and stored.get("temperature") == 0:
+            raise InputError("Cannot add samples to a greedy run: they would all be the same.")
     # The server renders a chat format, unless the user's template has done so.
     tools = tools or (dialect_of(cfg).is_native and (chat or not template))
     solver = Solver(
@@ -102,47 +115,53 @@ def solve(
         re.sub("\r\n?", "\n", read_text(template, _MAX_TEMPLATE_BYTES)) if template else None,
         Sampling(max_tokens, temperature, top_p, tuple(stop or ()), not no_code),
     )
-    file = Path(question)
-    batch = Batch(file, output, overwrite, resume, shard, ray)
-    if question != "-" and not os.path.isfile(file) and not _FILE_NAME.fullmatch(question):
-        if output or keep_correct or (samples > 1 and not (agree or deadline)):
+    if not more and not names_a_file(question):
+        if output or resume or shard or ray or keep_correct:
             raise InputError(
-                "-o and --keep-correct need a file of problems, not one question."
-                " So does -n, unless --agree or --deadline makes it a contest."
+                "-o, --resume, --shard, --ray and --keep-correct need a file of problems,"
+                " not one question."
             )
-        batch.refuse_for("one question")
-        if samples > 1:
-            _vote(solver, question, seed, samples, Contest(agree, deadline, Votes()))
-        else:
-            _solve_one(solver, question, seed, deadline)
-        return
-    with open_source(file) as source:
-        field = problem_field(source.sample, field)
-        answer_field = reference_field(source.sample, answer_field)
-        job = SolveJob(
-            cfg,
-            field,
-            seed,
-            solver,
-            answer_field,
-            samples,
-            keep_correct,
-            concurrency,
-            agree,
-            deadline,
-        )
-        _solve_rows(job, source.rows(), batch)
+        if samples == 1:
+            return _solve_one(solver, question, seed, deadline)
+        if not (agree or deadline):
+            raise InputError("-n needs a file of problems, unless --agree or --deadline is given.")
+        return _vote(solver, question, seed, samples, Contest(agree, deadline, Votes()))
+    with open_source([Path(question), *(more or ())]) as source:
+        batch = Batch(source, output, overwrite, resume, shard, ray)
+        field = problem_field(source.sample, field or batch.earlier_setting("field"))
+        answer_field = _references(batch, answer_field)
+        _solve_rows(SolveJob(cfg, field, seed, solver, answer_field, quota, concurrency), batch)
 
 
-def _solve_rows(job: SolveJob, rows: Iterator[Row], batch: Batch) -> None:
-    summary, is_unfinished = SolveSummary(job.samples, job.keep_correct, bool(job.agree)), False
+def names_a_file(question: str) -> bool:
+    """A mistyped path must not go to the model as a question."""
+    return question == "-" or os.path.exists(question) or bool(_PATH.fullmatch(question))
+
+
+def _references(batch: Batch, given: str | None) -> str | None:
+    if given is None and (earlier := batch.earlier_setting("answer_field", "")) != "":
+        given = earlier or "none"
+    field = reference_field(batch.source.sample, given)
+    if not given and field not in (None, "answer") and not is_installed():
+        say(f"warning: nothing is graded against {field!r}, for lack of the 'grade' extra.")
+        return None
+    if not given and not field:
+        say("warning: nothing is graded. Name the reference answers with --answer-field.")
+    return field
+
+
+def _solve_rows(job: SolveJob, batch: Batch) -> None:
+    summary, is_unfinished = GradeSummary(), False
 
     def add(row: Row, record: SolveRecord) -> None:
         nonlocal is_unfinished
         is_unfinished |= job.is_unfinished(record)
+        if job.quota.keep_correct:  # The first release stored no quota, and a resume may raise it.
+            record.quota = job.quota.right_wanted(record.verdicts)
         summary.add(record)
 
-    for line in summary.lines(follow(job, rows, batch, add)):
+    summary.rows = follow(job, batch.source.rows(), batch, add)
+    for line in str(summary).splitlines():
         say(line)
     if is_unfinished:
         say("Backend errors are not counted as wrong. --resume tries them again.")

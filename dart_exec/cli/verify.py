@@ -3,10 +3,11 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ..datasets.io.reader import Row
 from ..datasets.io.resumable import check_not_input, check_unused, state_file
+from ..datasets.io.row import Row
 from ..datasets.io.source import open_source
-from ..datasets.jobs.verify import Verdict, VerifyRecord, plan_verify
+from ..datasets.jobs.verdicts import Verdict
+from ..datasets.jobs.verify import VerifyRecord, plan_verify
 from ..datasets.runner.batch import Batch
 from ..datasets.views.report import Report, difference, is_report
 from ..datasets.views.summaries import listing
@@ -23,6 +24,7 @@ def verify(
     file: Annotated[
         Path, Argument(help="A file of rows, a transcript or a notebook; - for standard input.")
     ],
+    more: file_options.More = None,
     output: file_options.Output = None,
     html: Annotated[Path | None, Option(help="Write a report to this file.")] = None,
     config: Config = "python",
@@ -37,20 +39,24 @@ def verify(
 ) -> None:
     """Run every cell again, and judge each recorded output. Exits with 1 if one differs."""
     cfg = load_config(config, timeout=timeout, max_n_workers=max_n_workers)
-    batch, report = Batch(file, output, overwrite, resume, shard, ray), Report()
+    report = Report()
     counts = report.counts
-    if html:
-        _check_report(html, batch)
 
     def show(row: Row, record: VerifyRecord) -> None:
-        place = f"{row.place} ({row.data['id']})" if "id" in row.data else row.place
+        where = f"{row.place} ({row.data['id']})" if "id" in row.data else row.place
         for finding in record.outputs:
+            has_samples = "sample" in finding.model_fields_set
+            place = f"{where}, sample {finding.sample}" if has_samples else where
             report.add(place, finding)
             is_different = finding.verdict is Verdict.DIFFERENT
             if is_different and counts[Verdict.DIFFERENT] <= _DIFFERENCES_SHOWN:
                 print(printable(difference(place, finding)))
 
-    with open_source(file) as source:
+    with open_source([file, *(more or ())]) as source:
+        batch = Batch(source, output, overwrite, resume, shard, ray)
+        if html:
+            _check_report(html, batch)
+        field = field or (batch.earlier_setting("field") if source.holds_rows() else None)
         rows = follow(*plan_verify(cfg, source, field, seed), batch, show, prints_lines=False)
     n_different = counts[Verdict.DIFFERENT]
     if n_different > _DIFFERENCES_SHOWN:
@@ -66,7 +72,7 @@ def verify(
 
 
 def _check_report(html: Path, batch: Batch) -> None:
-    check_not_input(html, batch.source)
+    check_not_input(html, batch.source.files)
     goes_on = batch.resume and batch.output is not None and state_file(batch.output).exists()
     check_unused(html, batch.overwrite or (goes_on and is_report(html)))
     if not html.parent.is_dir() or (batch.output and html.resolve() == batch.output.resolve()):

@@ -9,7 +9,7 @@ from ..config import CodeExecCfg, dialect_of
 from ..errors import BackendError, InputError
 from ..execution.executor import Executor
 from ..execution.tool_helpers import math_config
-from ..grading.answers import answer_in, as_number
+from ..grading.answers import as_number, find_answer, prose_of
 from ..rollouts.backends.endpoint import make_client
 from ..rollouts.backends.remote import BareChatBackend, ChatBackend, CompletionsBackend
 from ..rollouts.loop import RolloutLoop
@@ -93,9 +93,13 @@ def response_of(rollout: Rollout) -> Messages:
 
 
 def answer_of(rollout: Rollout, cfg: CodeExecCfg, uses_tools: bool) -> str | None:
-    # At the cap, a model that calls tools is asked to conclude. One that writes text is cut off.
-    has_finished = rollout.end is End.ANSWER or (uses_tools and rollout.end is End.CALL_CAP)
-    return answer_in(dialect_of(cfg).prose(rollout.text), has_finished)
+    prose = prose_of(response_of(rollout), dialect_of(cfg))
+    return find_answer(prose, has_finished(rollout.end, uses_tools)).answer
+
+
+def has_finished(end: End, uses_tools: bool) -> bool:
+    """At the cap, a model that calls tools is asked to conclude. Any other is cut off."""
+    return end is End.ANSWER or (uses_tools and end is End.CALL_CAP)
 
 
 def hold_contest(

@@ -20,6 +20,8 @@ class Filled:
 
     texts: list[str]
     """One for each part."""
+    replies: dict[int, str]
+    """By its part, the answer to each entry of `tool_calls` that had none."""
     results: list[CellResult]
     """Of the cells that got a block."""
     capped: int
@@ -50,11 +52,14 @@ def fill(
 
     edits: list[list[Edit]] = [[] for _ in parts]
     outputs = {pairs[int(each.call.id)]: each.output for each in answers if not each.is_capped}
+    lone = [pair for pair in outputs if parts[pair.cell_part].call and not pair.output]
+    replies = {pair.cell_part: outputs.pop(pair) for pair in lone}
     for reply in by_reply(pairs):
         for part, edit in _edits(dialect, parts, reply, outputs):
             edits[part].append(edit)
     return Filled(
         texts=[_edited(part.text, changes) for part, changes in zip(parts, edits, strict=True)],
+        replies=replies,
         results=[answer.result for answer in answers if answer.result],
         capped=sum(answer.is_capped for answer in answers),
     )

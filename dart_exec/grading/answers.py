@@ -4,9 +4,24 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
+from typing import Any, NamedTuple
 
-_LABEL = re.compile(r"final answer[*_ ]*:[*_\s]*(?:\$\$|\\\[)?\s*(.*)", re.IGNORECASE)
+from ..dialects.dialect import Dialect
+from ..rollouts.backends.wire import text_of
+
+_THOUGHT = re.compile(r"<think>.*?(?:</think>|\Z)|\A(?:(?!<think>).)*?</think>", re.DOTALL)
+_CHAT_MARKUP = re.compile(
+    r"<(tool_call|tool_response)>(?:(?!<\1>).)*?</\1>|<\|im_start\|>\w*|<\|\w+\|>", re.DOTALL
+)
+_FINAL_CHANNEL = re.compile(r"<\|channel\|>final<\|message\|>|assistantfinal")
+_LABEL = re.compile(
+    r"(?:final answer|^[#*_ ]*answer)[*_ ]*:[*_\s]*(?:\$\$|\\\[)?\s*(.*)", re.IGNORECASE | re.M
+)
+_PHRASE = re.compile(r"\banswer is\b[*_:\s]*(?:\$\$|\\\[)?\s*(.*)", re.IGNORECASE)
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*(?=\{)|\\.|[{}]")
+# What may stand between two boxes that make one answer, once their markup is gone.
+_MARKUP = re.compile(r"\\(?:text|q?quad|[][(),; ])|[${}*]|\b\w(?:_\{?\w\}?)? ?=")
+_JOINT = re.compile(r" {0,9}(?:for [\w ()]{1,15})?[,;]? {0,9}(?:\s?(?:and|or)\b)? {0,9}\n? {0,9}")
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 # A minus is a sign unless it follows something that it could be subtracting from.
 _NUMBER = re.compile(
@@ -20,37 +35,67 @@ _AMONG_WORDS = re.compile(
 )
 _SENTENCE = re.compile(r"[A-Za-z]+,? [A-Za-z]{2}")
 _NEXT_SENTENCE = re.compile(r"(?<=\.) +(?=[A-Z][a-z]*,? [a-z])")
-_REMARK = re.compile(r"(?<=\S) \([A-Za-z]{2,}(?: [A-Za-z]+)+\)\.?$")
+_REMARK = re.compile(
+    r"(?<=\S)(?: \([A-Za-z]{2,}(?: [A-Za-z]+)+\)\.?$|,? (?:because|since|which|as) .*)"
+)
 # The opening of a cell or of a display, or words that only lead up to something.
 _NO_ANSWER = re.compile(r"```.*|~~~.*|<[a-z_-]+>|\\begin\{\w+\*?\}|.*[:,][*_]*")
-_LEAD_IN = re.compile(r"^[^$\\]*\b(?:is|are|equals)\b:?")
+_LEAD_IN = re.compile(r"^(?:[^$\\]|\$[^$]*\$|\\\(.*?\\\))*\b(?:is|are|equals)\b:?")
 _FORMULA = re.compile(
     r"\$\$[^$]{1,500}\$\$|\$[^$\n]{1,500}\$|\\\(.{1,500}?\\\)|\\\[(?s:.){1,500}?\\\]"
 )
+_WORDS = re.compile(r"[A-Za-z]+(?: [A-Za-z]+)+")
+_CLAUSE = re.compile(r"\A[A-Z][a-z]+(?: [A-Za-z]+){2}.*\d")
+_BOUND = re.compile(r"\b(?:than|least|most|or|not|except)\b")
 _DEBT = re.compile(r"(?<![^\s(])-(\\?\$)(?=\d)")
 _THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d{3})")
 _PLAIN = re.compile(rf"[-+]?(?:{_DIGITS})(?:/\d+)?")
 _WRAPPING = re.compile(r"^(?:[\s*_`$]|\\[($[])+|(?:[\s*_`$.]|\\[)\]])+$")
 _LONGEST = 5000
+_WITHDRAWN = "\0"
 
 
 def extract_answer(text: str | None) -> int | str | None:
-    """What follows `FINAL ANSWER:` or is in the last `\\boxed{...}`, else the last number.
+    """What the text gives as its answer: in `\\boxed{...}` or after a label, else its last number.
 
     The answer is an int where it is one, and otherwise a string. None if there is no answer.
     """
-    text = _plain(text or "")
-    return as_number(_stated(text) or next(reversed(_NUMBER.findall(text)), None))
+    return as_number(find_answer([text or ""]).answer)
 
 
-def answer_in(prose: Sequence[str], has_finished: bool = True) -> str | None:
-    """What the model states. Unless it states an answer, its last value, if it has finished.
+def prose_of(response: str | Sequence[dict[str, Any]], dialect: Dialect) -> list[str]:
+    """What the model wrote around its cells and their outputs, from a text or from messages."""
+    if isinstance(response, str):
+        return dialect.prose(response)
+    prose = [""]
+    for message in (each for each in response if each.get("role") == "assistant"):
+        thought, said = message.get("reasoning_content"), text_of(message.get("content"))
+        prose += dialect.prose(f"<think>{thought}</think>{said}" if thought else said)
+    return prose
 
-    Args:
-        prose: What it wrote around its cells and their outputs.
-    """
-    whole, last = (_plain(text) for text in ("\n".join(prose), prose[-1]))
-    return _stated(last) or _stated(whole) or (_last_value(last) if has_finished else None)
+
+class Found(NamedTuple):
+    """An answer. If the model has not set it apart, `words` is the text that holds it."""
+
+    answer: str | None
+    words: str = ""
+
+
+def find_answer(prose: Sequence[str], has_finished: bool = True) -> Found:
+    """A response that has not finished must state its answer. Its thought counts last."""
+    *earlier, last = (_plain(each) for each in prose)
+    whole = "\n".join([*earlier, last])
+    said = _THOUGHT.sub("", whole)
+    # The thought may have begun before the last cell.
+    last = min(_THOUGHT.sub("", last), said, key=len) if has_finished else ""
+    stated = _stated(last) or _phrased(last) or _stated(said)
+    if not stated and (value := _last_value(last)):
+        return Found(value, last)
+    stated = stated or _stated(whole)
+    if not stated or stated == _WITHDRAWN:
+        return Found(None, "" if stated else last)
+    is_sentence = _CLAUSE.search(stated) and not _BOUND.search(stated)
+    return Found(stated, stated if is_sentence else "")
 
 
 def as_number(answer: str | None) -> int | str | None:
@@ -62,6 +107,7 @@ def as_number(answer: str | None) -> int | str | None:
 
 
 def _plain(text: str) -> str:
+    text = _CHAT_MARKUP.sub("", _FINAL_CHANNEL.sub("</think>", text))
     return _DEBT.sub(r"\1-", _THOUSANDS.sub(",", text.replace("\u2212", "-")))
 
 
@@ -69,10 +115,19 @@ def _stated(text: str) -> str | None:
     """The label's answer or a box's, whichever comes last."""
     end = len(text)
     for label in reversed(list(_LABEL.finditer(text))):
-        if answer := _last_box(text[label.start(1) : end]) or _in_line(label[1][:_LONGEST].strip()):
+        if answer := _last_boxes(text[label.start(1) : end]):
             return answer
+        if answer := _in_line(label[1][:_LONGEST].strip()):
+            # Mere words, such as "as derived above", may point at a box.
+            return (_WORDS.fullmatch(answer) and _last_boxes(text[: label.start()])) or answer
         end = label.start()
-    return _last_box(text)
+    return _last_boxes(text)
+
+
+def _phrased(text: str) -> str | None:
+    lines = _PHRASE.findall(text)
+    answer = _in_line(lines[-1][:_LONGEST].strip()) if lines else ""
+    return None if _SENTENCE.search(answer) or re.fullmatch(r"[a-z]{3,}", answer) else answer
 
 
 def _in_line(line: str) -> str:
@@ -81,8 +136,8 @@ def _in_line(line: str) -> str:
     line = next((each for each in sentences if _NUMBER.search(each)), sentences[0])
     if _NO_ANSWER.fullmatch(line) and not _PLAIN.fullmatch(line[:-1]):
         return ""
-    line = _REMARK.sub("", line.removesuffix(","))
-    answer = _WRAPPING.sub("", _LEAD_IN.sub("", line) if _SENTENCE.match(line) else line)
+    line = _LEAD_IN.sub("", line) if _SENTENCE.match(line) else line
+    answer = _WRAPPING.sub("", _REMARK.sub("", line.removesuffix(",")))
     return match[1] if (match := _AMONG_WORDS.fullmatch(answer)) else answer
 
 
@@ -94,16 +149,20 @@ def _last_value(text: str) -> str | None:
     return next(reversed(_NUMBER.findall(text)), None)
 
 
-def _last_box(text: str) -> str | None:
-    last = None
-    opened: list[int | None] = []  # Where each open brace's content starts, if it is a box's.
-    box_at = -1
+def _last_boxes(text: str) -> str | None:
+    """The last box, with those that are listed together with it."""
+    answers: list[str] = []
+    opened: list[tuple[int, int] | None] = []  # For a box's brace: where it and its content start.
+    box, end = (-1, -1), 0
     for token in _BOX.finditer(text):
         if token[0] == "{":
-            opened.append(token.end() if token.start() == box_at else None)
+            opened.append((box[0], token.end()) if token.start() == box[1] else None)
         elif token[0] == "}":
-            if opened and (start := opened.pop()) is not None:
-                last = text[start : token.start()].strip() or last
+            if opened and (at := opened.pop()) and (content := text[at[1] : token.start()].strip()):
+                is_listed = end <= at[0] and _JOINT.fullmatch(_MARKUP.sub("", text[end : at[0]]))
+                answers, end = [*answers[-20:], content] if is_listed else [content], token.end()
         elif len(token[0]) > 2:
-            box_at = token.end()
-    return last
+            box = token.span()
+    if any(at and at[0] >= end for at in opened):  # It had begun to give another answer.
+        return _WITHDRAWN
+    return ", ".join(dict.fromkeys(answers)) or None

@@ -5,48 +5,165 @@ has the main thread that math-verify's alarms need.
 """
 
 import importlib.util
-import queue
+import logging
+import os
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
-from ..config import CodeExecCfg
+from ..config import CodeExecCfg, ConfigLike, as_config, dialect_of
+from ..errors import InputError
 from ..execution.executor import Executor
 from ..execution.session import Session
+from ..result import CellResult, Status
 from ..support.extras import require
+from .answers import Found, find_answer, prose_of
 
-_SESSIONS = 2
-_CELLS_PER_SESSION = 2000
+_log = logging.getLogger(__name__)
+
+Response = str | Sequence[dict[str, Any]] | None
+Reference = str | int | float | Sequence[str | int | float]
+
+_CELLS_PER_SESSION = 2000  # A kernel keeps the source of every cell that it has run.
 _LONGEST_ANSWER = 5000
+_SECONDS = 10
+_INTEGER = re.compile(r"0|-?[1-9]\d*")
+
+_lock = threading.Lock()
 
 
-def check_installed() -> None:
-    if not importlib.util.find_spec("math_verify"):  # Importing it here would load sympy.
-        require("math_verify", "grade")
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("math_verify") is not None  # Importing it would load sympy.
+
+
+@dataclass
+class _Worker:
+    """A session that compares, with how many calls it has now and has had."""
+
+    session: Session
+    n_waiting: int = 0
+    n_served: int = 0
 
 
 class Grader:
-    """Decides whether two answers are equal. `like` gives its sandbox and scratch folder."""
+    """A reward function that is safe in any thread, process or event loop. It pickles.
 
-    def __init__(self, like: CodeExecCfg) -> None:
+    Args:
+        config: The dialect of the responses, whose code and outputs hold no answer. It also gives
+            the sandbox and the scratch folder.
+        workers: How many answers are compared at once.
+    """
+
+    def __init__(self, config: ConfigLike = "python", *, workers: int = 2) -> None:
+        if not is_installed():
+            require("math_verify", "grade")
+        self._like, self._n_workers = as_config(config), max(1, workers)
         preamble = Path(__file__).with_name("equivalence.py").read_text("utf-8")
-        cfg = CodeExecCfg(timeout=20, max_n_workers=_SESSIONS, preamble=preamble)
-        cfg.sandbox, cfg.scratch_dir = like.sandbox, like.scratch_dir
+        cfg = CodeExecCfg(timeout=_SECONDS, max_n_workers=self._n_workers, preamble=preamble)
+        cfg.sandbox, cfg.scratch_dir = self._like.sandbox, self._like.scratch_dir
         self._executor = Executor(cfg)
-        self._idle: queue.LifoQueue[Session] = queue.LifoQueue()
-        for _ in range(_SESSIONS):
-            self._idle.put(self._executor.session())
+        self._workers: list[_Worker] = []
+        self._pid = os.getpid()
 
-    def same(self, reference: str, answer: str) -> bool:
-        if reference == answer or max(len(reference), len(answer)) > _LONGEST_ANSWER:
-            return reference == answer
-        session = self._idle.get()
-        try:
-            result = session.run(f"print(same({reference!r}, {answer!r}))")
-        finally:
-            if len(session.results) >= _CELLS_PER_SESSION:  # A session keeps every cell it has run.
-                session.close()
-                session = self._executor.session()
-            self._idle.put(session)
-        return result.stdout == "True\n"  # An answer that sympy fails or hangs on is wrong.
+    def is_correct(
+        self, response: Response, reference: Reference, *, has_finished: bool = True
+    ) -> bool:
+        """Whether the answer of a text, or of chat messages, is the reference.
+
+        Args:
+            reference: A list of them is met by any one, or by all together.
+            has_finished: False for a response that was cut off, whose last number is no answer.
+        """
+        return self._decide(_comparison(reference, self._find(response, has_finished)))
+
+    async def ais_correct(
+        self, response: Response, reference: Reference, *, has_finished: bool = True
+    ) -> bool:
+        """`is_correct` for asyncio."""
+        if isinstance(cell := _comparison(reference, self._find(response, has_finished)), bool):
+            return cell
+        with self._session() as session:
+            return _verdict(await session.arun(cell))
+
+    def same(self, reference: Reference, answer: str | int | None) -> bool:
+        """`is_correct` for a bare answer, such as `extract_answer` gives."""
+        return self._decide(_comparison(reference, Found(None if answer is None else str(answer))))
 
     def close(self) -> None:
+        """End its processes."""
         self._executor.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self._like, self._n_workers)
+
+    def _find(self, response: Response, has_finished: bool) -> Found:
+        return find_answer(prose_of(response or "", dialect_of(self._like)), has_finished)
+
+    def _decide(self, cell: bool | str) -> bool:
+        if isinstance(cell, bool):
+            return cell
+        with self._session() as session:
+            return _verdict(session.run(cell))
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        with _lock:
+            if self._pid != os.getpid():
+                self._pid, self._workers = os.getpid(), []
+            # One that is dropped closes itself, once its last call has ended.
+            workers = self._workers = [w for w in self._workers if w.n_served < _CELLS_PER_SESSION]
+            if len(workers) < self._n_workers and all(worker.n_waiting for worker in workers):
+                workers.append(_Worker(self._executor.session(keep_results=False)))
+            worker = min(workers, key=lambda worker: worker.n_waiting)
+            worker.n_waiting, worker.n_served = worker.n_waiting + 1, worker.n_served + 1
+        try:
+            yield worker.session
+        finally:
+            with _lock:
+                worker.n_waiting -= 1
+
+
+def _rebuilt(cfg: CodeExecCfg, workers: int) -> Grader:
+    return Grader(cfg, workers=workers)
+
+
+def _comparison(reference: Reference, found: Found) -> bool | str:
+    """The verdict if it is plain, or else the cell that finds it."""
+    is_one = isinstance(reference, str) or not hasattr(reference, "__iter__")
+    items: list[Any] = [reference] if is_one else list(reference)  # type: ignore[arg-type]
+    if not items or any(item is None or not str(item).strip() for item in items):
+        raise InputError(f"The reference {reference!r:.80} holds no answer.")
+    references = [str(item).strip() for item in items]
+    answer, words = found.answer or "", found.words.strip()[-_LONGEST_ANSWER:]
+    if not (text := words or answer) or len(text) > _LONGEST_ANSWER:
+        return text in references
+    if text in references or all(map(_INTEGER.fullmatch, [text, *references])):
+        return text in references
+    if len(references) > 1:
+        references.append(", ".join(each.strip("$") for each in references))
+    references = [each[-_LONGEST_ANSWER:] for each in references]
+    return f"print(same({references!r}, {text!r}, is_stated={not words}))"
+
+
+def _verdict(result: CellResult) -> bool:
+    if result.status is not Status.OK:
+        _log.warning("An answer counts as wrong, since comparing it ended as %s.", result.status)
+    return result.stdout == "True\n"

@@ -8,18 +8,21 @@ from typing import Literal, NamedTuple
 from .blocks import Block, Call
 from .reader import check_transcript, is_begun_output
 
-Author = Literal["model", "tool", "function", "other"]
+Author = Literal["model", "tool", "caller", "function", "prose", "other"]
 Scan = Callable[[str], list[Block]]
 
 
 class Part(NamedTuple):
     """A text, or one message of a chat. Only a model's cells count; a tool's text is an output.
 
-    A function's text answers an entry of `tool_calls`, and so no cell.
+    A caller's part is an entry of `tool_calls`, with a `call` if it runs code. A function's text
+    answers such an entry. Prose is the model's, in a chat where it has no cells.
     """
 
     text: str
     author: Author = "model"
+    call: Call | None = None
+    call_id: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +61,22 @@ def pair_cells(scan: Scan, parts: Sequence[Part]) -> list[Pair]:
         n_waiting = 0
         replies.clear()
 
-    for index, (text, author) in enumerate(parts):
+    callers: list[tuple[str, int | None]] = []  # Each unanswered entry's id, and its pair.
+    for index, (text, author, call, call_id) in enumerate(parts):
         check_transcript(text)
-        blocks = [] if author == "function" else scan(text)
+        if author in ("caller", "function", "prose"):
+            settle()
+        if author == "caller":
+            callers.append((call_id, len(pairs) if call else None))
+            pairs += [Pair(Block("cell", call.code, 0, 0, True, call), index)] if call else []
+        elif author == "function" and (number := _take_caller(callers, call_id)) is not None:
+            output = Block("output", text, 0, len(text), closed=True)
+            pairs[number] = replace(pairs[number], output=output, output_part=index, is_bare=True)
+        elif author != "function":
+            callers[:] = [caller for caller in callers if caller[0]]  # Only an id finds these now.
+        if author in ("caller", "function", "prose"):
+            continue
+        blocks = scan(text)
         has_output = any(block.kind == "output" for block in blocks)
         if is_bare := author == "tool" and not has_output:
             blocks = [Block("output", text, 0, len(text), closed=True)]
@@ -82,6 +98,14 @@ def pair_cells(scan: Scan, parts: Sequence[Part]) -> list[Pair]:
     return pairs
 
 
+def _take_caller(callers: list[tuple[str, int | None]], call_id: str) -> int | None:
+    """The pair that a reply answers: by its id, or else in order."""
+    ids = [id_ for id_, _ in callers]
+    if call_id and call_id in ids:
+        return callers.pop(len(ids) - 1 - ids[::-1].index(call_id))[1]
+    return callers.pop(0)[1] if callers and not (call_id and ids[0]) else None
+
+
 def _adjoins(text: str, output: Block, following: Block | None) -> bool:
     if not following or following.kind != "output" or is_begun_output(following):
         return False
@@ -94,7 +118,7 @@ def stray_outputs(
     """The model's output blocks that answer no cell, each with the number of cells before it."""
     paired = {(pair.output_part, pair.output) for pair in pairs}
     n_cells = 0
-    for index, (text, author) in enumerate(parts):
+    for index, (text, author, _, _) in enumerate(parts):
         for block in scan(text) if author == "model" else []:
             n_cells += bool(block.call)
             if block.kind == "output" and block.body.strip() and (index, block) not in paired:

@@ -144,6 +144,7 @@ def test_a_pages_commands_run(page, tmp_path):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "data.parquet")
     for name in ("data.jsonl", "problems.jsonl"):
         write_rows(tmp_path / name, rows)
+    write_rows(tmp_path / "responses.jsonl", [{"problem": "2 + 2?", "response": "4", "answer": 4}])
     (tmp_path / "solution.md").write_text(rows[0]["text"])
     engine = Engine(lambda body: "It is 4.")
     with engine.serving():

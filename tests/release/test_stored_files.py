@@ -46,6 +46,20 @@ def test_run_and_verify_resume(stored, command, flags, code):
     assert_finished(stored, command)
 
 
+def test_a_run_under_the_old_deepseek_preset_resumes(stored):
+    arguments = (
+        "run",
+        "transcripts.jsonl",
+        "-c",
+        "deepseek-math",
+        "-o",
+        "deepseek.jsonl",
+        "--resume",
+    )
+    done = cli(*arguments, cwd=stored)
+    assert (done.returncode, b"3 from an earlier run" in done.stderr) == (0, True)
+
+
 def test_a_notebooks_verdicts_resume(stored):
     done = cli("verify", "notebook.ipynb", "-o", "verify-notebook.jsonl", "--resume", cwd=stored)
     assert (done.returncode, b"1 from an earlier run" in done.stdout) == (0, True), done.stderr

@@ -1,130 +1,184 @@
-"""Finds the column that holds the text, be it a string or a list of chat messages."""
+"""Finds the columns that hold the transcript, the problem, the response and the reference."""
 
-import copy
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ...config.guess import check_dialect
 from ...dialects.dialect import Dialect
-from ...errors import InputError, suggestion
-from ...transcripts.pairing import Author, Part
-from .reader import Row
+from ...errors import InputError
+from .chats import Transcript, samples_in
+from .columns import check_column, columns, decoded, required
+from .row import Row
 
 _log = logging.getLogger(__name__)
 
-_AUTHORS: dict[str, Author] = {
-    **dict.fromkeys(("assistant", "gpt", "model"), "model"),
-    **dict.fromkeys(("tool", "ipython", "execution", "observation"), "tool"),
-}
+SOLVE_COLUMN, VERIFY_COLUMN = "dart_exec_solve", "dart_exec_verify"
+SOLVED = f"{SOLVE_COLUMN}.rollouts"
+
+# The usual names, each before those that it wins against.
+_PROBLEMS = (
+    "question problem query prompt messages problem_statement input instruction conversations"
+)
+_RESPONSES = (
+    "response responses completion completions generation generations generated_solution"
+    " model_output prediction output outputs messages conversations transcript text code"
+)
+_REFERENCES = (
+    "answer expected_answer ground_truth final_answer reference_answer correct_answer gt_answer"
+    " gold_answer answers gt gts gold reference target"
+)
 
 
-class _Slot(NamedTuple):
-    """Where one text of a chat is kept. A tool's reply is one text, in however many pieces."""
-
-    holders: list[dict[str, Any]]
-    key: str
-    author: Author
-
-    @property
-    def text(self) -> str:
-        return "\n".join(holder[self.key] for holder in self.holders)
+def transcripts_of(row: Row, field: str, dialect: Dialect) -> list[Transcript]:
+    if not (samples := samples_in(required(row, field))):
+        raise InputError(f"{field!r} is neither text nor messages")
+    return [Transcript(sample, dialect) for sample in samples]
 
 
-def _slots(messages: list[Any]) -> Iterator[_Slot]:
-    has_called = False
-    for message in messages:
-        author = _AUTHORS.get(str(message.get("role") or message.get("from")), "other")
-        if author != "tool":
-            has_called = bool(message.get("tool_calls"))
-        elif has_called:
-            author = "function"
-        key = "content" if "content" in message else "value"
-        if isinstance(content := message.get(key), str):
-            yield _Slot([message], key, author)
-        elif isinstance(content, list):
-            pieces = [p for p in content if isinstance(p, dict) and isinstance(p.get("text"), str)]
-            groups = [pieces] if pieces and author == "tool" else [[piece] for piece in pieces]
-            yield from (_Slot(group, "text", author) for group in groups)
+def question_of(row: Row, field: str, dialect: Dialect) -> str:
+    transcript, *others = transcripts_of(row, field, dialect)
+    parts = transcript.parts
+    if others:
+        raise InputError(f"{field!r} is a list of texts, not one problem")
+    if not isinstance(samples_in(required(row, field))[0], str):
+        while parts and parts[-1].author != "other":  # A recorded solution.
+            parts.pop()
+        if any(part.author != "other" for part in parts):
+            raise InputError(f"{field!r} is a chat of several turns, not one problem")
+    if not (question := "\n\n".join(part.text for part in parts)).strip():
+        raise InputError(f"{field!r} is empty")
+    return question
 
 
-def _is_text(value: object) -> bool:
-    if isinstance(value, list) and value:
-        return all(isinstance(item, dict) and ("role" in item or "from" in item) for item in value)
-    return isinstance(value, str)
+def references_of(row: Row, field: str) -> list[str]:
+    """The right answer, or each of the right answers."""
+    value = required(row, field)
+    listed = decoded(value)
+    # In text, only a list of strings is a list: "[1, 2]" is an interval.
+    if isinstance(listed, list) and listed and all(isinstance(each, str) for each in listed):
+        value = listed
+    items = value if isinstance(value, list) else [value]
+    # GSM8K's working is before that mark.
+    texts = [str(each).rpartition("####")[2].strip() for each in items if _is_scalar(each)]
+    if not texts or len(texts) < len(items) or not all(texts):
+        raise InputError(f"{field!r} holds no answer")
+    return texts
 
 
-def parts_of(row: Row, field: str) -> list[Part]:
-    if row.fault:
-        raise InputError(row.fault)
-    if not _is_text(value := row.data.get(field)):
-        raise InputError(
-            f"{field!r} is {'neither text nor messages' if field in row.data else 'missing'}"
-        )
-    if not isinstance(value, list):
-        return [Part(str(value))]
-    return [Part(slot.text, slot.author) for slot in _slots(value)]
-
-
-def with_texts(value: Any, texts: list[str]) -> Any:
-    """The column's value, with `texts` in the place of its parts."""
-    if isinstance(value, str):
-        return texts[0]
-    value = copy.deepcopy(value)
-    for slot, text in zip(_slots(value), texts, strict=True):
-        if text != slot.text:
-            for holder in slot.holders:
-                holder[slot.key], text = text, ""
-    return value
-
-
-def check_column(sample: Sequence[Row], name: str) -> str:
-    columns = list(dict.fromkeys(column for row in sample for column in row.data))
-    if name not in columns:
-        raise InputError(
-            f"There is no column {name!r}.{suggestion(name, columns)}"
-            f" The columns are: {', '.join(columns)}."
-        )
-    return name
-
-
-def find_field(
-    sample: Sequence[Row], given: str | None, what: str, fits: Callable[[str, list[Part]], bool]
-) -> str:
-    """The column that was `given`, or else the only one that `fits`, or the only one with text."""
-    if all(row.fault for row in sample):
-        why = f"{sample[0].place} is {sample[0].fault}" if sample else "it is empty"
-        raise InputError(
-            f"The input has no rows: {why}. It must be JSONL, a JSON array or Parquet."
-        )
-    if given:
-        return check_column(sample, given)
-    texts = [(name, row) for row in sample for name, value in row.data.items() if _is_text(value)]
-    fitting = [name for name, row in texts if fits(name, parts_of(row, name))]
-    candidates = list(dict.fromkeys(fitting or (name for name, _ in texts)))
-    if len(candidates) != 1:
-        raise InputError(
-            f"Cannot tell which column holds {what}. Name it with --field."
-            f" The candidates are: {', '.join(candidates) or '(none)'}."
-        )
-    return candidates[0]
+def _is_scalar(value: Any) -> bool:
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return value is not None and not is_nan and not isinstance(value, list | dict)
 
 
 def transcript_field(dialect: Dialect, sample: Sequence[Row], given: str | None) -> str:
-    def has_cell(name: str, parts: list[Part]) -> bool:
-        return bool(dialect.pairs([Part(part.text[:100_000], part.author) for part in parts]))
+    def has_cell(value: Any) -> bool:
+        for each in samples_in(value):
+            parts = Transcript(each, dialect).parts
+            if dialect.pairs([part._replace(text=part.text[:100_000]) for part in parts]):
+                return True
+        return False
 
-    field = find_field(sample, given, "the transcript", has_cell)
-    texts = (parts_of(row, field) for row in sample if _is_text(row.data.get(field)))
-    transcripts = list(texts)
-    opening = "\n".join(part.text for parts in transcripts[:5] for part in parts)
-    if check_dialect(dialect, opening, repr(field)) and not any(
-        has_cell(field, parts) for parts in transcripts
-    ):
+    def values(field: str) -> list[Any]:
+        return [value for row in sample for path, value in columns(row.data) if path == field]
+
+    if not (field := _given(sample, given)):
+        fitting = _fitting(sample, has_cell) or _fitting(sample, _has_call_marker)
+        field = SOLVED if SOLVED in fitting else _only(fitting, sample, "the transcript")
+    texts = (each for value in values(field)[:5] for each in samples_in(value))
+    opening = "\n".join(part.text for each in texts for part in Transcript(each, dialect).parts)
+    has_calls = any(has_cell(v) for v in values(field) if not isinstance(decoded(v), str))
+    is_read = has_calls or check_dialect(dialect, opening, repr(field))
+    if is_read and not any(map(has_cell, values(field))):
         _log.warning(
-            "the first rows have no cell in %r. One opens with %r, in a column of text or of chat"
-            " messages.",
+            "the first rows have no cell in %r. One opens with %r, or is a tool call in a chat.",
             field,
             dialect.markers.input_begin,
         )
     return field
+
+
+def _has_call_marker(value: Any) -> bool:
+    """Of any dialect, so that the column is found and the right config can be named."""
+    return isinstance(value, str) and bool(re.search(r"</tool_call>|<\|call\|>|</llm-code>", value))
+
+
+def problem_field(sample: Sequence[Row], given: str | None) -> str:
+    field = _given(sample, given) or _by_name(_fitting(sample, samples_in), _PROBLEMS, "problems")
+    return field or _only([], sample, "the problem")
+
+
+def known_problem_field(sample: Sequence[Row]) -> str | None:
+    return _by_name(_fitting(sample, samples_in), _PROBLEMS, None)
+
+
+def response_field(sample: Sequence[Row], given: str | None) -> str:
+    if field := _given(sample, given):
+        return field
+    texts = _fitting(sample, samples_in)
+    field = SOLVED if SOLVED in texts else _by_name(texts, _RESPONSES, "responses")
+    if not field:
+        raise _cannot_tell("the response", texts)
+    return field
+
+
+def reference_field(sample: Sequence[Row], given: str | None) -> str | None:
+    if given:
+        return None if given == "none" else check_column(sample, given)
+    filled = _fitting(sample, lambda value: value not in (None, "") and not isinstance(value, dict))
+    return _by_name(filled, _REFERENCES, "reference answers")
+
+
+def check_has_rows(sample: Sequence[Row]) -> None:
+    if all(row.fault for row in sample):
+        why = f"{sample[0].place} is {sample[0].fault}" if sample else "it is empty"
+        raise InputError(
+            f"The input has no rows: {why}. It must be JSON, JSONL, Parquet, Arrow, or a table"
+            " whose name ends in .csv or .tsv."
+        )
+
+
+def _given(sample: Sequence[Row], given: str | None) -> str | None:
+    check_has_rows(sample)
+    return given and check_column(sample, given)
+
+
+def _fitting(sample: Sequence[Row], fits: Callable[[Any], object]) -> list[str]:
+    found: dict[str, None] = {}
+    for row in sample:
+        for path, value in columns(row.data):
+            is_ours = path != SOLVED and path.startswith((SOLVE_COLUMN, VERIFY_COLUMN))
+            is_object = isinstance(value, str) and isinstance(decoded(value), dict)
+            if path not in found and not is_ours and not is_object and fits(value):
+                found[path] = None
+    return list(found)
+
+
+def _by_name(paths: list[str], names: str, what: str | None) -> str | None:
+    """The one with the most usual name. If there was a choice, the user is told."""
+    ranks = {name: rank for rank, name in enumerate(names.split())}
+    leaves = {path: re.sub(r"[ -]", "_", path.rpartition(".")[2].lower()) for path in paths}
+    known = [path for path in paths if leaves[path] in ranks]
+    known.sort(key=lambda path: (path.count("."), path.startswith("extra"), ranks[leaves[path]]))
+    if what and len(known) > 1:
+        _log.warning("the %s are read from %r, and not from %r.", what, *known[:2])
+    return known[0] if known else None
+
+
+def _only(fitting: list[str], sample: Sequence[Row], what: str) -> str:
+    """The one column that fits, or else the one with text. Nested ones count last."""
+    paths = fitting or _fitting(sample, samples_in)
+    depth = min((path.count(".") for path in paths), default=0)
+    candidates = [path for path in paths if path.count(".") == depth]
+    if len(candidates) != 1:
+        raise _cannot_tell(what, candidates)
+    return candidates[0]
+
+
+def _cannot_tell(what: str, candidates: list[str]) -> InputError:
+    return InputError(
+        f"Cannot tell which column holds {what}. Name it with --field."
+        f" The candidates are: {', '.join(candidates[:40]) or '(none)'}."
+    )

@@ -5,8 +5,8 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 from ...errors import InputError
 from ...support.textio import replacing
+from .reader import COMPRESSIONS, FORMATS
 
 FORMAT = 1
 
@@ -25,27 +26,42 @@ def check_unused(
         raise InputError(f"{path} exists already. {advice}")
 
 
-def check_not_input(path: Path, source: Path) -> None:
-    try:
-        is_input = os.path.samestat(
-            path.stat(), os.fstat(0) if str(source) == "-" else source.stat()
-        )
-    except OSError:
-        return
-    if is_input and path.is_file():
-        raise InputError(f"{path} is the input. Write to another file.")
+def check_not_input(path: Path, sources: Sequence[Path]) -> None:
+    for source in sources if path.is_file() else ():
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(0) if str(source) == "-" else source.stat()):
+                raise InputError(f"{path} is the input. Write to another file.")
+
+
+def check_is_jsonl(path: Path) -> None:
+    other_formats = (FORMATS | COMPRESSIONS) - {".jsonl", ".ndjson", ".json"}
+    if path.suffix.lower() in other_formats or (path.exists() and not path.is_file()):
+        raise InputError(f"The output is a plain JSONL file, which {path} cannot be.")
 
 
 def state_file(output: Path) -> Path:
     return output.with_name(output.name + ".resume")
 
 
-def fingerprint(source: Path) -> str | None:
+def stored_settings(output: Path) -> dict[str, Any]:
+    """Those of the run that wrote `output`, as far as they can be read."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if output.stat().st_size:
+            return dict(json.loads(state_file(output).read_bytes())["settings"])
+    return {}
+
+
+def fingerprint(sources: Sequence[Path]) -> str | None:
     """None for a pipe, which cannot be read twice."""
-    if not source.is_file():
-        return None
-    with source.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    digests = []
+    for source in sources:
+        if not source.is_file():
+            return None
+        with source.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return (
+        digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+    )
 
 
 class ResumableFile:
@@ -122,22 +138,26 @@ def _whole_lines(path: Path) -> Iterator[bytes]:
 @contextmanager
 def open_output(
     path: Path,
-    source: Path,
+    sources: Sequence[Path],
     settings: dict[str, Any],
     implied: dict[str, Any],
     *,
+    may_grow: Collection[str],
     resume: bool,
     overwrite: bool,
 ) -> Iterator[ResumableFile]:
-    """`implied` has the values of the settings that an older release did not store."""
-    check_not_input(path, source)
-    if path.suffix.lower() in (".gz", ".parquet") or (path.exists() and not path.is_file()):
-        raise InputError(f"The output is a plain JSONL file, which {path} cannot be.")
+    """`implied` has the values of the settings that an older release did not store.
+
+    The settings in `may_grow` are numbers that a resumed run may raise.
+    """
+    check_not_input(path, sources)
+    check_is_jsonl(path)
     state_path = state_file(path)
-    state = {"format": FORMAT, "input": fingerprint(source), "settings": settings}
+    state = {"format": FORMAT, "input": fingerprint(sources), "settings": settings}
     with closing(ResumableFile(path)) as out:
         if resume and state_path.exists() and path.stat().st_size:
-            _check_same(state_path, *json.loads(json.dumps([state, implied])))
+            now, implied = json.loads(json.dumps([state, implied]))
+            has_grown = _check_same(state_path, now, implied, may_grow)
             out.adopt_draft()
         else:
             advice = "Pass --resume to finish it, or --overwrite to replace it."
@@ -145,18 +165,27 @@ def open_output(
                 advice = f"It cannot be resumed, because {state_path.name} is missing."
             check_unused(path, overwrite, advice)
             out.clear()  # First: old lines must never stand beside a new state.
+            has_grown = True
+        if has_grown:
             with replacing(state_path) as file:
                 file.write(json.dumps(state, indent=1).encode())
         yield out
 
 
-def _check_same(path: Path, now: dict[str, Any], implied: dict[str, Any]) -> None:
+def _check_same(
+    path: Path, now: dict[str, Any], implied: dict[str, Any], may_grow: Collection[str]
+) -> bool:
+    """Returns whether a setting has grown."""
     try:
         then = json.loads(path.read_bytes())
         if then["format"] != FORMAT:
             raise InputError(f"Cannot resume: {path} is from a newer dart_exec.")
-        stored = implied | then["settings"]
-        changed = [name for name, value in stored.items() if now["settings"].get(name) != value]
+        stored, new = implied | then["settings"], now["settings"]
+        if _is_old_deepseek_preset(then["settings"]) and new["trunc_len"] == [200, 200]:
+            stored["trunc_len"] = new["trunc_len"]
+        changed = [name for name, value in stored.items() if new.get(name) != value]
+        grown = [n for n in changed if n in may_grow and 0 < (stored[n] or 0) < (new[n] or 0)]
+        changed = [name for name in changed if name not in grown]
         is_same_input = now["input"] == then["input"]
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError):
         raise InputError(f"Cannot resume: {path} is damaged.") from None
@@ -166,3 +195,10 @@ def _check_same(path: Path, now: dict[str, Any], implied: dict[str, Any]) -> Non
         raise InputError("Cannot resume: the input has changed.")
     if changed:
         raise InputError(f"Cannot resume: these settings have changed: {', '.join(changed)}.")
+    return bool(grown)
+
+
+def _is_old_deepseek_preset(settings: dict[str, Any]) -> bool:
+    """The first release's `deepseek-math` kept 50 characters at each end."""
+    is_like = (settings["trunc_len"], settings["error_prefix"]) == ([50, 50], "Runtime errors: ")
+    return is_like and "tool_name" not in settings

@@ -1,34 +1,51 @@
-"""Opens what a command is given: a file or standard input, that holds rows or one text."""
+"""Opens what a command is given: files, folders or standard input, with rows or one text."""
 
 import io
 import itertools
+import os
+import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
+from ...errors import InputError
 from ...support.textio import decode, read_at_most
 from ...transcripts.reader import MAX_TRANSCRIPT_CHARS
-from .reader import Row, holds_rows, read_rows
+from .reader import FORMATS, check_is_text, format_of, holds_rows, read_rows
+from .row import Row
 
 SAMPLE_ROWS = 200
 
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-@dataclass
+_METADATA = {"dataset_info.json", "dataset_infos.json", "state.json", "dataset_dict.json"}
+_SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?![a-z])")
+
+
 class Source:
     """An open input. It is read once, whole or as rows, so it may be a pipe."""
 
-    path: Path
-    stream: io.BufferedReader
+    def __init__(self, paths: Paths) -> None:
+        given = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
+        if not given:
+            raise InputError("No file was named.")
+        self.path = given[0]
+        self.files = [file for path in given for file in _files_in(path)]
+        for file in self.files[1:]:
+            file.stat()  # So that a mistyped name fails now, and not hours later.
+        self._is_one_file = self.files == [self.path]
+        self._stream = _open(self.files[0])
 
     def holds_rows(self) -> bool:
-        return holds_rows(self.path, self.stream)
+        return not self._is_one_file or holds_rows(self.path, self._stream.peek(256)[:256])
 
     def data(self) -> bytes:
-        return read_at_most(self.stream, 4 * MAX_TRANSCRIPT_CHARS, self.path)
+        check_is_text(self._stream.peek(256), self.path)
+        return read_at_most(self._stream, 4 * MAX_TRANSCRIPT_CHARS, self.path)
 
     def text(self) -> str:
         return decode(self.data(), self.path)
@@ -41,12 +58,62 @@ class Source:
     def rows(self) -> Iterator[Row]:
         return itertools.chain(self.sample, self._rows)
 
+    def close(self) -> None:
+        self._stream.close()
+
     @cached_property
     def _rows(self) -> Iterator[Row]:
-        return read_rows(self.stream, self.path)
+        return (replace(row, index=index) for index, row in enumerate(self._read()))
+
+    def _read(self) -> Iterator[Row]:
+        for number, file in enumerate(self.files):
+            if number:
+                self._stream.close()
+                self._stream = _open(file)
+            stream = self._stream
+            size = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
+            for row in read_rows(stream, file):
+                share = row.progress or (size and (1 if stream.closed else stream.tell() / size))
+                place = row.place if self._is_one_file else f"{file.name}, {row.place}"
+                progress = (number + share) / len(self.files) if share else None
+                yield replace(row, place=place, progress=progress)
 
 
 @contextmanager
-def open_source(path: Path) -> Iterator[Source]:
-    with sys.stdin.buffer if str(path) == "-" else path.open("rb") as stream:
-        yield Source(path, cast(io.BufferedReader, stream))
+def open_source(paths: Paths) -> Iterator[Source]:
+    with closing(Source(paths)) as source:
+        yield source
+
+
+def _open(file: Path) -> io.BufferedReader:
+    return cast(io.BufferedReader, sys.stdin.buffer if str(file) == "-" else file.open("rb"))
+
+
+def _files_in(path: Path) -> list[Path]:
+    """A folder's shards, in the order of their numbers."""
+    if not path.is_dir():
+        return [path]
+    files = [
+        file
+        for file in path.rglob("*")
+        if format_of(file) in FORMATS
+        and file.name not in _METADATA
+        # `Dataset.map` leaves its cache beside the data.
+        and not any(part.startswith((".", "_", "cache-")) for part in file.relative_to(path).parts)
+        and file.is_file()
+    ]
+    if not files:
+        raise InputError(f"{path} has no data file: none ends in {', '.join(sorted(FORMATS))}.")
+    names = (str(file.relative_to(path)).lower() for file in files)
+    splits = {match[1] for name in names if (match := _SPLIT.search(name))}
+    for what, kinds in (("formats", set(map(format_of, files))), ("splits", splits)):
+        if len(kinds) > 1:
+            raise InputError(
+                f"{path} holds several {what}: {', '.join(sorted(kinds))}."
+                " Name the folder or the files that you mean."
+            )
+    return sorted(files, key=_natural_order)
+
+
+def _natural_order(file: Path) -> list[Any]:
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", str(file)))]

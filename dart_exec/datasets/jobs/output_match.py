@@ -22,6 +22,11 @@ _NUMPY_SCALAR = re.compile(
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4}(?!\d))?"
 _TOKEN = re.compile(rf"({_NUMBER})|(\w+|\S)")
 _TRACEBACK = r"^(?:.*Traceback \(most recent call last\)|-{20,}|\s*File \S.*, line \d|\s*Cell In)"
+_TIMING = re.compile(
+    r"((?:time(?: taken)?|took|elapsed|duration)\W{0,3})\d+\.\d+(?:e-\d+)?"
+    r"|\d+\.\d+(?:e-\d+)?(?= ?(?:m?s|secs?|seconds)\b)",
+    re.IGNORECASE,
+)
 _MOST_CUTS = 20
 _DEEPEST_SET = 10
 
@@ -48,11 +53,31 @@ def same_values(recorded: str, real: str) -> bool:
     )
 
 
-def only_words_moved(recorded: str, real: str) -> bool:
-    """As when a cell loops over a set of strings or symbols, whose order differs by process."""
+def only_order_differs(recorded: str, real: str, code: str) -> bool:
+    """As when a cell loops over a set, whose order differs by process and by Python's version."""
     ours, theirs = _TOKEN.findall(real), _TOKEN.findall(recorded)
     words = [[word for _, word in tokens if word.isidentifier()] for tokens in (ours, theirs)]
-    return words[0] != words[1] and sorted(ours) == sorted(theirs)
+    if words[0] != words[1] and sorted(ours) == sorted(theirs):
+        return True
+    lines = [sorted(map(str.strip, text.splitlines())) for text in (real, recorded)]
+    return lines[0] == lines[1] and "for " in code and "sorted(" not in code
+
+
+def same_where_stable(recorded: str, real: str, again: str) -> bool:
+    """Whether the record is right wherever two real runs agree. A timing excuses only itself."""
+    claimed, one, other = (_TOKEN.findall(text) for text in (recorded, real, again))
+    if len(one) != len(other):
+        return True
+    if len(claimed) != len(one):
+        numbers = {token for token in claimed if token[0]}
+        return all(a in numbers for a, b in zip(one, other, strict=True) if a == b and a[0])
+    return all(a != b or _same_token(a, c) for a, b, c in zip(one, other, claimed, strict=True))
+
+
+def same_but_for_timings(recorded: str, real: str) -> bool:
+    """A rounded timing may be the same in two runs here, and another on the recorder's machine."""
+    masked = [_TIMING.sub(r"\1 0", text) for text in (recorded, real)]
+    return masked != [recorded, real] and same_values(*masked)
 
 
 def _same_token(one: Token, other: Token) -> bool:

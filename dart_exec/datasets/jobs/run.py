@@ -10,8 +10,10 @@ from ...execution.fill_outputs import Filled, fill
 from ...result import Status
 from ...support.textio import decode, encode_like
 from ...transcripts.pairing import Part
-from ..io.fields import parts_of, with_texts
-from ..io.reader import Row, encode
+from ..io.chats import Transcript, samples_in, with_samples
+from ..io.columns import value_at, with_value
+from ..io.fields import transcripts_of
+from ..io.row import Row, encode
 from ..io.source import Source
 from ..runner.job import Done, Job, Record
 
@@ -33,15 +35,26 @@ class RunJob(Job[RunRecord]):
     record_type = RunRecord
 
     def work(self, executor: Executor, row: Row, earlier: RunRecord | None) -> Done[RunRecord]:
-        parts = parts_of(row, self.field)
-        with executor.session(self.seed) as session:
-            filled = fill(session, self.cfg, parts, self.replace)
-        statuses = tuple(result.status for result in filled.results)
-        record = RunRecord(cells=statuses, capped=filled.capped)
-        if not filled.results:
+        record, samples = RunRecord(), []
+        for transcript in transcripts_of(row, self.field, dialect_of(self.cfg)):
+            with executor.session(self.seed) as session:
+                filled = fill(session, self.cfg, transcript.parts, self.replace)
+            record.cells += tuple(result.status for result in filled.results)
+            record.capped += filled.capped
+            samples.append(transcript.filled(filled.texts, filled.replies))
+        if samples == samples_in(old := value_at(row.data, self.field)):
             return self.done(row, record)
-        value = with_texts(row.data[self.field], filled.texts)
-        return Done(encode(row.data | {self.field: value}), record)
+        return Done(encode(with_value(row.data, self.field, with_samples(old, samples))), record)
+
+    def untouched(self, data: dict[str, Any]) -> object:
+        """The other columns; and of each transcript, its code and how it begins."""
+        dialect, essence = dialect_of(self.cfg), []
+        for sample in samples_in(value_at(data, self.field)):
+            parts = Transcript(sample, dialect).parts
+            pairs = dialect.pairs(parts)
+            end = pairs[0].cell.start if pairs and not pairs[0].cell_part else None
+            essence.append([parts and parts[0].text[:end], [pair.cell.code for pair in pairs]])
+        return with_value(data, self.field, essence) if essence else data
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"replace": self.replace}

@@ -8,12 +8,13 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
 
 from ...errors import InputError
 from ...support.threads import in_order
-from ..io.reader import Row
-from ..io.resumable import ResumableFile, open_output
+from ..io.resumable import ResumableFile, open_output, stored_settings
+from ..io.row import Row
+from ..io.source import Source
 from .cluster import ray_pool
 from .job import BadRow, Done, Job, R
 from .pool import Pool, local_pool
@@ -23,7 +24,7 @@ from .pool import Pool, local_pool
 class Batch:
     """Which rows to take, where to work on them, and where their lines go."""
 
-    source: Path
+    source: Source
     output: Path | None = None
     overwrite: bool = False
     resume: bool = False
@@ -40,6 +41,11 @@ class Batch:
         if not match or int(match[1]) >= int(match[2]):
             raise InputError(f"--shard is I/N, with I from 0 to N - 1, not {self.shard!r}.")
         return int(match[1]), int(match[2])
+
+    def earlier_setting(self, name: str, default: Any = None) -> Any:
+        """A resumed run reads the columns that it read before, whatever we would pick now."""
+        stored = stored_settings(self.output) if self.resume and self.output else {}
+        return stored.get(name, default)
 
     def refuse_for(self, what: str) -> None:
         if self.resume or self.shard or self.ray:
@@ -67,9 +73,10 @@ def process(job: Job[R], rows: Iterator[Row], batch: Batch) -> Generator[Process
             out = stack.enter_context(
                 open_output(
                     batch.output,
-                    batch.source,
+                    batch.source.files,
                     settings,
                     job.implied_settings(),
+                    may_grow=job.may_grow,
                     resume=batch.resume,
                     overwrite=batch.overwrite,
                 )
@@ -87,15 +94,26 @@ def _earlier_rows(
     job: Job[R], pool: Pool[R], rows: Iterator[Row], out: ResumableFile
 ) -> Iterator[Processed[R]]:
     """Go over the lines that `out` has. If any is unfinished, they are all written anew."""
-    # The lines come first, so that no row is taken when they have run out.
-    earlier = zip(map(job.reread, out.lines()), rows, strict=False)
-    if not job.column or not any(_unfinished(job, job.reread(line)) for line in out.lines()):
+    earlier, stored = _checked(job, rows, out), filter(None, map(job.reread, out.lines()))
+    if not job.column or not any(_unfinished(job, done) for done in stored):
         yield from (Processed(row, done.line, done.record, False) for done, row in earlier)
         return
     with out.rewriting() as write:
         for processed in _through_pool(job, pool, ((row, done) for done, row in earlier)):
             write(processed.line)
             yield processed
+
+
+def _checked(job: Job[R], rows: Iterator[Row], out: ResumableFile) -> Iterator[tuple[Done[R], Row]]:
+    for number, line in enumerate(out.lines()):
+        done, row = job.reread(line), next(rows, None)
+        if not done or not row or not job.is_from(line, row):
+            place = row.place if row else "any row"
+            raise InputError(
+                f"Cannot resume: line {number + 1} of {out.path} is damaged, or is not made from"
+                f" {place} of the input. Keep its first {number} lines, and resume again."
+            )
+        yield done, row
 
 
 def _through_pool(

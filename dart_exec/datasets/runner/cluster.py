@@ -12,7 +12,7 @@ from ...errors import DartExecError, ExecutorError, InputError
 from ...execution.executor import Executor
 from ...execution.workers import worker_count
 from ...support.extras import require
-from ..io.reader import Row
+from ..io.row import Row
 from .job import Done, Job, R
 from .pool import Pool
 

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import BaseModel
 
@@ -11,7 +11,7 @@ from ...config import CodeExecCfg
 from ...errors import ConfigError, InputError
 from ...execution.executor import Executor
 from ...execution.workers import sessions_at_once
-from ..io.reader import Row, encode
+from ..io.row import Row, encode
 
 _LOCAL_SETTINGS = ("max_n_workers", "max_sessions", "scratch_dir")
 
@@ -50,6 +50,8 @@ class Job(ABC, Generic[R]):
     record_type: ClassVar[type[Record]]
     column: ClassVar[str | None] = None
     """The column that its record goes into, where a resumed run reads it."""
+    may_grow: ClassVar[tuple[str, ...]] = ()
+    """The settings that a resumed run may raise."""
 
     @abstractmethod
     def work(self, executor: Executor, row: Row, earlier: R | None) -> Done[R]:
@@ -87,14 +89,32 @@ class Job(ABC, Generic[R]):
             kept = {"raw": row.raw} if row.fault else row.data
             return Done(encode(kept | {self.column: record.model_dump(exclude_unset=True)}), record)
         if row.raw is None:
-            return Done(encode(row.data), record)
+            return Done(encode({"bad_row": row.fault} if row.fault else row.data), record)
         return Done(row.raw.encode(errors="surrogateescape"), record)
 
-    def reread(self, line: bytes) -> Done[R]:
-        """What `done` gave for a line of an earlier run."""
-        stored = json.loads(line)[self.column] if self.column else {}
-        record: Any = (BadRow if "bad_row" in stored else self.record_type).model_validate(stored)
-        return Done(line, record)
+    def reread(self, line: bytes) -> Done[R] | None:
+        """What `done` gave for a line of an earlier run. None if it is damaged."""
+        try:
+            stored = json.loads(line)[self.column] if self.column else {}
+            kind = BadRow if "bad_row" in stored else self.record_type
+            return Done(line, cast(R, kind.model_validate(stored)))
+        except (ValueError, KeyError, TypeError, RecursionError):
+            return None
+
+    def is_from(self, line: bytes, row: Row) -> bool:
+        """Whether a line of an earlier run was made from this row."""
+        unworked = self.done(row, BadRow(bad_row="")).line
+        try:
+            return line == unworked or self._kept(line) == self._kept(unworked)
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            return False
+
+    def _kept(self, line: bytes) -> bytes:
+        return encode(self.untouched(json.loads(line)))  # As text, in which NaN equals NaN.
+
+    def untouched(self, data: dict[str, Any]) -> object:
+        """The part of a row that this job does not change."""
+        return {name: value for name, value in data.items() if name != self.column}
 
 
 def _shared(cfg: CodeExecCfg) -> dict[str, Any]:

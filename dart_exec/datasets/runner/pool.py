@@ -8,7 +8,7 @@ from typing import Generic
 
 from ...execution.executor import Executor
 from ...support.threads import in_thread
-from ..io.reader import Row
+from ..io.row import Row
 from .job import Done, Job, R
 
 

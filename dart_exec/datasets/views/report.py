@@ -5,7 +5,8 @@ from collections import Counter
 from html import escape
 from pathlib import Path
 
-from ..jobs.verify import Finding, Verdict
+from ..jobs.verdicts import Verdict
+from ..jobs.verify import Finding
 
 MOST_SHOWN = 500
 """Of each verdict, so that memory stays flat and the page opens."""

@@ -1,15 +1,16 @@
 """Adds records up into the lines that a command ends with."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...errors import InputError
 from ...result import Status
 from ...rollouts.rollout import End
 from ..jobs.run import RunRecord
-from ..jobs.solve import SolveRecord
+from ..jobs.samples import SolveRecord
 from ..runner.batch import Processed
 from ..runner.job import BadRow
 
@@ -26,11 +27,18 @@ class RowCounts:
     total: int = 0
     earlier: int = 0
     bad: int = 0
+    first_fault: str = ""
 
     def add(self, processed: Processed[Any]) -> None:
         self.total += 1
         self.earlier += not processed.is_new
-        self.bad += isinstance(processed.record, BadRow)
+        if isinstance(processed.record, BadRow):
+            self.bad += 1
+            self.first_fault = self.first_fault or processed.record.bad_row
+
+    def check(self) -> None:
+        if self.total and self.bad == self.total:
+            raise InputError(f"Every row is bad. The first: {self.first_fault}")
 
     def __str__(self) -> str:
         details = {"from an earlier run": self.earlier, "bad": self.bad}
@@ -52,56 +60,75 @@ class RunSummary:
         return f"cells in this run: {listing(self.cells, [*Status, 'capped'])}"
 
 
-class SolveSummary:
-    """Works out accuracy, pass@k and the majority vote; or the yield, with `keep_correct`."""
+class GradeSummary:
+    """What `solve` and `grade` found. As text, it is the summary that they print.
 
-    def __init__(self, samples: int, keep_correct: int | None, is_contest: bool = False) -> None:
-        self._is_contest = is_contest
-        self._samples, self._keep_correct = samples, keep_correct
-        self._ks = sorted({2**power for power in range(samples.bit_length())} | {samples})
+    Attributes:
+        problems: How many have a graded sample.
+        graded: How many samples were graded.
+        correct: How many of them are right.
+    """
+
+    def __init__(self) -> None:
+        self.rows = RowCounts()
+        self.problems = self.graded = self.correct = 0
         self._ends, self._cells = Counter[End](), Counter[Status]()
-        self._problems = self._graded = self._correct = self._satisfied = self._majority = 0
-        self._pass_sums = defaultdict[int, float](float)
-        self._pass_counts = Counter[int]()
+        self._outcomes = Counter[tuple[int, int]]()  # Problems, by their samples and right ones.
+        self._majority = self._with_quota = self._satisfied = 0
+        self._is_contest = False
 
     def add(self, record: SolveRecord) -> None:
+        """Count one more row. The commands call this."""
         for sample in record.rollouts:
             self._ends[sample.end] += 1
             self._cells.update(sample.cells)
-        verdicts = [sample.correct for sample in record.rollouts if sample.correct is not None]
-        if not verdicts:
+        if not (verdicts := record.verdicts):
             return
-        n, right = len(verdicts), sum(verdicts)
-        self._problems += 1
-        self._graded += n
-        self._correct += right
-        self._satisfied += right >= (self._keep_correct or 1)
+        self.problems += 1
+        self.graded += len(verdicts)
+        self.correct += sum(verdicts)
+        self._outcomes[len(verdicts), sum(verdicts)] += 1
         self._majority += record.majority_correct
-        for k in self._ks:
-            if k <= n:  # The chance that k of the samples hold a right one.
-                self._pass_sums[k] += 1 - math.comb(n - right, k) / math.comb(n, k)
-                self._pass_counts[k] += 1
+        self._with_quota += record.quota is not None
+        self._satisfied += sum(verdicts) >= (record.quota or 1)
+        self._is_contest |= len(verdicts) < len(record.answered)
 
-    def lines(self, rows: RowCounts) -> Iterator[str]:
-        yield f"{rows}; solutions by their end: {listing(self._ends, End)}"
-        yield f"cells: {listing(self._cells, Status)}"
-        if self._problems:
+    @property
+    def accuracy(self) -> float | None:
+        """The mean, over problems, of the share of right samples."""
+        return self.pass_at(1)
+
+    def pass_at(self, k: int) -> float | None:
+        """The chance that k samples hold a right one, over the problems that have so many."""
+        counts = {outcome: count for outcome, count in self._outcomes.items() if outcome[0] >= k}
+        chances = (
+            count * (1 - math.comb(n - right, k) / math.comb(n, k))
+            for (n, right), count in counts.items()
+        )
+        return sum(chances) / sum(counts.values()) if counts else None
+
+    def __str__(self) -> str:
+        lines = [f"{self.rows}; solutions by their end: {listing(self._ends, End)}"]
+        lines.append(f"cells: {listing(self._cells, Status)}")
+        if self.problems:
             # Easy problems stop early, so then the share of right samples is no accuracy.
-            yield self._yield() if self._keep_correct else self._accuracy()
+            lines.append(self._yield() if self._with_quota else self._accuracy())
+        return "\n".join(lines)
 
     def _yield(self) -> str:
         return (
-            f"yield: {self._correct:,} right solutions from {self._graded:,} samples;"
-            f" {self._satisfied:,} of {self._problems:,} problems have their {self._keep_correct}"
+            f"yield: {self.correct:,} right solutions from {self.graded:,} samples;"
+            f" {self._satisfied:,} of {self.problems:,} problems have their quota"
         )
 
     def _accuracy(self) -> str:
-        majority = f"majority vote {self._majority / self._problems:.1%}"
+        majority = f"majority vote {self._majority / self.problems:.1%}"
         if self._is_contest:  # The attempts that were stopped are the slow ones.
             return majority
-        rates = {k: self._pass_sums[k] / count for k, count in sorted(self._pass_counts.items())}
-        figures = [f"accuracy {rates.pop(1):.1%}"]
-        figures += [f"pass@{k} {rate:.1%}" for k, rate in rates.items()]
-        if self._samples > 1:
-            figures.append(majority)
-        return ", ".join(figures)
+        most = max(n for n, _ in self._outcomes)
+        ks = sorted({2**power for power in range(1, most.bit_length())} | {most} - {1})
+        figures = [
+            f"accuracy {self.accuracy:.1%}",
+            *(f"pass@{k} {self.pass_at(k):.1%}" for k in ks),
+        ]
+        return ", ".join([*figures, majority] if most > 1 else figures)

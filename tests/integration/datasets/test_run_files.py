@@ -169,6 +169,14 @@ def test_an_input_on_standard_input_is_not_overwritten(tmp_path):
 
 
 def test_a_column_that_holds_no_cells_is_named(tmp_path):
-    file = write_rows(tmp_path / "in.jsonl", [{"question": "Q", "samples": [cell("1")]}])
+    file = write_rows(tmp_path / "in.jsonl", [{"question": "Q", "samples": [1]}])
     assert b"no cell in 'question'" in cli("run", file).stderr
     assert cli("run", file, "--field", "samples").returncode == 2
+
+
+def test_a_resume_notices_a_lost_line_though_the_rows_have_no_other_column(tmp_path):
+    rows = [{"text": row["text"]} for row in numbered(3)]
+    arguments = "run", write_rows(tmp_path / "in.jsonl", rows), "-o", tmp_path / "out", "--resume"
+    assert cli(*arguments).returncode == 0
+    write_rows(tmp_path / "out", rows_in((tmp_path / "out").read_text())[1:])
+    assert b"Cannot resume: line 1" in cli(*arguments).stderr

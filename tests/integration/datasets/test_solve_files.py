@@ -6,8 +6,7 @@ import pytest
 from engines import Engine
 from support import cell, cli, eventually, rows_in, write_rows
 
-from dart_exec import CodeExecCfg
-from dart_exec.grading.grader import Grader
+from dart_exec.cli.solve import names_a_file
 
 PROBLEMS = [
     {"problem": "half", "answer": r"\frac{1}{2}", "topic": "x"},
@@ -107,41 +106,56 @@ def test_an_error_is_no_failure_once_the_problem_has_its_right_samples(tmp_path)
     assert (done.returncode, "1 backend error" in done.stderr) == (0, True)
 
 
-@pytest.fixture(scope="module")
-def grader():
-    grader = Grader(CodeExecCfg())
-    yield grader
-    grader.close()
+def test_a_run_is_topped_up(tmp_path):
+    solve(Engine(model), tmp_path, "-n", 2)
+    engine = Engine(model)
+    done, rollouts = solve(engine, tmp_path, "--resume")
+    assert [[each["sample"] for each in row] for row in rollouts] == [[0, 1, 2, 3]] * 2
+    assert (len(engine.requests), "pass@4" in done.stderr) == (2 * 2 * 2, True)
+    assert "changed: samples" in solve(engine, tmp_path, "--resume", "-n", 3)[0].stderr
+
+
+def test_a_problems_quota_grows_with_its_failure_rate(tmp_path):
+    def model(body):
+        is_right = "half" in body["prompt"] or body["seed"] % 4 == 3
+        return r"\boxed{0.5}" if "half" in body["prompt"] else rf"\boxed{{{7 * is_right}}}"
+
+    _, (easy, hard) = solve(Engine(model), tmp_path, "-n", 40, "--keep-correct", 4, "--prop2diff")
+    assert [(len(row), sum(s["correct"] for s in row)) for row in (easy, hard)] == [(4, 4), (12, 3)]
 
 
 @pytest.mark.parametrize(
-    ("reference", "answer", "is_same"),
+    ("row", "words"),
     [
-        ("1", r"\frac{0}{0}", False),
-        ("1", "1/0", False),
-        ("0.00001", "1e-05", True),
-        ("1000000", "1e6", True),
-        ("1e6", "2e3", False),
-        ("4.5e33", r"4.5 \times 10^{33}", True),
-        ("45" + "0" * 32, "4.5e+33", True),
-        (str(10**30), str(10**30 + 1), False),
-        ("2e-1", "-1 + 2e", True),
-        (r"1.6\times10^{-19}", r"3.2\times10^{-19}", False),
-        ("2^{-99}", "2^{-98}", False),
-        (r"\frac{1}{2004!}", r"\frac{1}{2006!}", False),
-        (r"\frac{1}{3000}", "0.00033333", True),
-        ("0", "1e-20", False),
-        ("0", r"\sqrt{2}\sqrt{3} - \sqrt{6}", True),
-        (r"\frac{\pi}{2}", "pi/2", True),
-        ("x^2 + 1", "x**2 + 1", True),
-        ("1", "x**2 + 1", False),
-        (r"\sqrt{x^{10} + \sqrt{2}}", "sqrt(x**10 + sqrt(2))", True),
-        (r"2\sqrt{3}", "2√3", True),
-        (r"\ln 2 + e^2", "ln(2) + exp(2)", True),
-        (r"90^\circ", "90°", True),
-        (r"(1, \infty)", "(1, oo)", True),
-        (r"\text{pi}", r"\text{ pi }", True),
+        ({"Problem": "Q", "Expected Answer": "42"}, "accuracy 100"),
+        (
+            {
+                "prompt": [{"role": "user", "content": "Q"}],
+                "reward_model": {"ground_truth": ["42"]},
+            },
+            "accuracy 100",
+        ),
+        ({"problem": "Q", "result": 42}, "nothing is graded"),
     ],
 )
-def test_which_answers_are_the_same(grader, reference, answer, is_same):
-    assert grader.same(reference, answer) is is_same
+def test_the_usual_columns_are_found(tmp_path, row, words):
+    engine = Engine(lambda body: r"\boxed{42}")
+    with engine.serving():
+        file = write_rows(tmp_path / "in.jsonl", [row])
+        assert (
+            words in cli("solve", file, "--base-url", engine.url, "--model", "m", text=True).stderr
+        )
+
+
+@pytest.mark.parametrize(
+    ("text", "is_path"),
+    [
+        *(
+            (path, True)
+            for path in ("x.csv", "my file.tsv", "shards/", "data/train", "./x", "/a/b")
+        ),
+        *((question, False) for question in ("1/2", "x/y", "What is 6 / 3?", "Sum 1.5 and 2.")),
+    ],
+)
+def test_a_mistyped_path_is_no_question(text, is_path):
+    assert names_a_file(text) is is_path

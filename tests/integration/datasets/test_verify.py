@@ -5,7 +5,7 @@ from support import SPIN, cell, cli, output, rows_in, write_rows
 from dart_exec import CellResult, CodeExecCfg, Executor, RolloutLoop, Status
 from dart_exec.config import dialect_of
 from dart_exec.datasets.io.ipynb import read_notebook, to_notebook, to_transcript
-from dart_exec.datasets.io.reader import Row
+from dart_exec.datasets.io.row import Row
 from dart_exec.datasets.jobs.verify import VerifyJob
 
 SAME, FORM, DIFFERENT = "same", "same_but_for_form", "different"
@@ -79,6 +79,14 @@ def verdicts():
         (SPIN, "1", "not_checked"),
         ("import no_such_module", "1", "not_checked"),
         ("1", "Timeout Error", "not_checked"),
+        ("1", "[TIMEOUT] Execution interrupted.", "not_checked"),
+        ("import numpy; 1", "ModuleNotFoundError: No module named 'numpy'", "not_checked"),
+        ("import time; print(45, time.time())", "123 0.0012", DIFFERENT),
+        ("import time; print(45, time.time())", "45 0.0012", "not_repeatable"),
+        ("import time; print(45, 'in 0.0 s')", "45 in 0.3 s", "not_repeatable"),
+        ("import time; print(45, 'in 0.0 s')", "46 in 0.3 s", DIFFERENT),
+        ("for n in {1, 2}: print(n)", "2\n1", "not_checked"),
+        ("for n in [1, 2]: print(n)", "2\n1", DIFFERENT),
     ],
 )
 def test_verdicts(verdicts, code, recorded, verdict):
@@ -89,6 +97,15 @@ def test_doubt_passes_to_later_cells_and_the_cap_does_not_apply(verdicts):
     text = cell("a = 1") + cell("a") + output("2") + cell("import no_such_module; b = 1")
     text += cell("b") + output("1") + cell("a") + "```output\n1"
     assert verdicts(text) == [DIFFERENT, "not_checked", SAME]
+
+
+def test_only_the_cell_in_doubt_is_retried(tmp_path):
+    cfg, log = CodeExecCfg(write_paths=[tmp_path]), tmp_path / "log"
+    text = cell(f"import random; open({str(log)!r}, 'ab', 0).write(b'x')")
+    text += (cell("2") + output("3")) * 2
+    with Executor(cfg) as executor:
+        done = VerifyJob(cfg, "text", 0)(executor, Row(0, "line 1", {"text": text}))
+    assert (done.record.verdict, log.read_text()) == (DIFFERENT, "xx")
 
 
 def test_outputs_in_a_row_answer_as_many_cells_and_one_too_many_is_counted(verdicts):

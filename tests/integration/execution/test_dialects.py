@@ -55,10 +55,10 @@ DIALECTS = {
         FENCED,
         True,
         "",
-        f"{f'Runtime errors: {TRACEBACK}'[:50]}...{TRACEBACK[-50:]}",
+        f"Runtime errors: {TRACEBACK}",
         "",
         "Runtime errors: Timeout Error",
-        f"{X * 50}...{X * 50}",
+        f"{X * 200}...{X * 200}",
         (10, 2),
     ),
     "numina": (

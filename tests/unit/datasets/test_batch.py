@@ -33,7 +33,7 @@ class Measure(Job):
 
 def measure(folder, **settings):
     with open_source(folder / "in.jsonl") as source:
-        batch = Batch(source.path, folder / "out.jsonl", resume=True)
+        batch = Batch(source, folder / "out.jsonl", resume=True)
         return list(process(Measure(CodeExecCfg(**settings), "text", None), source.rows(), batch))
 
 
@@ -62,3 +62,22 @@ def test_a_setting_that_an_old_state_lacks_had_its_default(tmp_path):
     assert [each.is_new for each in measure(tmp_path)] == [False]
     with pytest.raises(InputError, match="changed: echo"):
         measure(tmp_path, echo="none")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda lines: lines[1:],
+        lambda lines: [lines[0], bytes(9) + lines[1]],
+        lambda lines: [*lines, lines[-1]],
+    ],
+)
+def test_an_output_whose_rows_are_not_the_inputs_is_not_resumed(tmp_path, damage):
+    write_rows(tmp_path / "in.jsonl", [{"text": text, "n": float("nan")} for text in "abc"])
+    measure(tmp_path)
+    assert not any(each.is_new for each in measure(tmp_path))
+    out = tmp_path / "out.jsonl"
+    out.write_bytes(damaged := b"".join(damage(out.read_bytes().splitlines(keepends=True))))
+    with pytest.raises(InputError, match="Cannot resume: line"):
+        measure(tmp_path)
+    assert out.read_bytes() == damaged

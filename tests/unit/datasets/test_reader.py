@@ -1,7 +1,10 @@
+import bz2
+import csv
 import datetime
 import gzip
 import io
 import json
+import lzma
 import random
 import tracemalloc
 
@@ -10,18 +13,33 @@ import pyarrow.parquet
 import pytest
 
 from dart_exec import InputError
-from dart_exec.datasets.io import reader as rows_module
-from dart_exec.datasets.io.reader import encode, read_rows
+from dart_exec.datasets.io import json_rows as rows_module
+from dart_exec.datasets.io.reader import read_rows
+from dart_exec.datasets.io.row import encode
+from dart_exec.datasets.io.source import open_source
 
 ROWS = [{"id": n, "text": f'π {n}\u2028 "[{{,\\', "more": [1, {"a": None}]} for n in range(3)]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 ARRAY = json.dumps(ROWS, indent=1, ensure_ascii=False)
+WRAPPED = json.dumps({"version": 1, "data": ROWS}, indent=2)
+INDENTED = "\n".join(json.dumps(row, indent=2) for row in ROWS)
 
 
-def read(tmp_path, data):
+def read(tmp_path, data, name="f"):
     (tmp_path / "f").write_bytes(data)
     with (tmp_path / "f").open("rb") as stream:
-        return list(read_rows(stream, "f"))
+        return list(read_rows(stream, name))
+
+
+def zstd(data):
+    return pyarrow.compress(data, "zstd", asbytes=True)
+
+
+def arrow(rows, writer):
+    file, table = io.BytesIO(), pyarrow.Table.from_pylist(rows)
+    with writer(file, table.schema) as sink:
+        sink.write_table(table)
+    return file.getvalue()
 
 
 def parquet(rows):
@@ -30,9 +48,9 @@ def parquet(rows):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress, zstd])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("text", [LINES, ARRAY], ids=["lines", "array"])
+@pytest.mark.parametrize("text", [LINES, ARRAY, WRAPPED, INDENTED], ids=range(4))
 def test_files_as_people_save_them(tmp_path, text, encoding, pack):
     for saved in (text.rstrip(), "\n" + text.replace("\n", "\r\n \r\n"), text.replace("\n", "\r")):
         assert [row.data for row in read(tmp_path, pack(saved.encode(encoding)))] == ROWS
@@ -67,11 +85,15 @@ def test_a_bad_row_has_its_line_and_the_rest_go_on(tmp_path):
     "data",
     [
         gzip.compress(LINES.encode())[:-9],
+        zstd(LINES.encode() * 99)[:-9],
+        lzma.compress(LINES.encode())[:-9],
+        b"PK\x03\x04 a workbook",
+        b'{\n"a": 1,\n',
         b'[{"a": 1}, {"a',
         b'[{"a": 1}] 5',
         parquet([{"a": 1}])[:-9],
     ],
-    ids=range(4),
+    ids=range(8),
 )
 def test_a_damaged_file_is_an_error(tmp_path, data):
     with pytest.raises(InputError):
@@ -125,3 +147,58 @@ def test_parquets_nested_values(tmp_path):
         "b": [["k", at]],
         "c": [["k", None]],
     }
+
+
+TABLE = [
+    {"id": "007", "problem": 'π, "x";\ty\nz', "answer": ""},
+    {"id": "2", "problem": "b", "answer": "4"},
+]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("name", "delimiter", "lead"),
+    [("f.csv", ",", ""), ("f.CSV", ";", "\r\n"), ("f.csv", ";", "sep=;\r\n"), ("f.tsv", "\t", "")],
+)
+def test_tables_as_spreadsheets_save_them(tmp_path, name, delimiter, lead, encoding):
+    text = io.StringIO()
+    cells = [[*TABLE[0], ""], *([*row.values(), ""] for row in TABLE), [""] * 4]
+    csv.writer(text, delimiter=delimiter).writerows(cells)
+    assert [
+        r.data for r in read(tmp_path, (lead + text.getvalue()).encode(encoding), name)
+    ] == TABLE
+
+
+def test_a_table_is_not_misread_in_silence(tmp_path):
+    rows = read(tmp_path, b"a,b\n1,2,3\n\xe9,2\n4,5\n", "f.csv")
+    assert [(row.place, row.data) for row in rows] == [
+        ("line 2", {}),
+        ("line 3", {}),
+        ("line 4", {"a": "4", "b": "5"}),
+    ]
+    for data, words in ((b'a,b\n"1,2\n3,4\n', "line 2"), (b"a,a\n1,2\n", "twice")):
+        with pytest.raises(InputError, match=words):
+            read(tmp_path, data, "f.csv")
+
+
+@pytest.mark.parametrize("writer", [pyarrow.ipc.new_file, pyarrow.ipc.new_stream])
+def test_arrow(tmp_path, writer):
+    assert [row.data for row in read(tmp_path, arrow(TABLE, writer))] == TABLE
+
+
+def test_an_oversized_line_is_one_bad_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(rows_module, "MAX_ROW_CHARS", 10)
+    rows = read(tmp_path, b'{"a": 1}\n{"a": "%s"}\n{"a": 2}' % (b"x" * 50))
+    assert [(row.place, row.data) for row in rows][1:] == [("line 2", {}), ("line 3", {"a": 2})]
+
+
+def test_a_folder_of_shards_is_one_file_and_a_mixed_one_is_refused(tmp_path):
+    for n in (10, 9):
+        (tmp_path / f"train-{n}.arrow").write_bytes(arrow([{"n": n}], pyarrow.ipc.new_stream))
+    for name in ("state.json", "dataset_info.json", "cache-1.arrow", "README.md"):
+        (tmp_path / name).write_text("{}")
+    with open_source(tmp_path) as source:
+        assert [(row.index, row.data["n"]) for row in source.rows()] == [(0, 9), (1, 10)]
+    (tmp_path / "test-0.arrow").touch()
+    with pytest.raises(InputError, match="several splits: test, train"), open_source(tmp_path):
+        pass

@@ -1,0 +1,73 @@
+"""The commands for graded files."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..datasets import files
+from ..datasets.io.source import open_source
+from ..datasets.jobs.grade import plan_grade
+from ..datasets.runner.batch import Batch
+from ..datasets.views.summaries import GradeSummary
+from . import file_options
+from .common import Config, load_config, printable, say
+from .progress import follow
+
+Graded = Annotated[Path, Argument(help="An output of `solve` or `grade`.")]
+
+
+def grade(
+    file: Annotated[Path, Argument(help="Rows with responses, from `solve` or from anywhere.")],
+    more: file_options.More = None,
+    output: file_options.Output = None,
+    field: file_options.Field = None,
+    answer_field: file_options.AnswerField = None,
+    config: Config = "python",
+    overwrite: file_options.Overwrite = False,
+    resume: file_options.Resume = False,
+    shard: file_options.Shard = None,
+) -> None:
+    """Grade responses against reference answers, and print `solve`'s summary."""
+    summary = GradeSummary()
+    with open_source([file, *(more or ())]) as source:
+        batch = Batch(source, output, overwrite, resume, shard)
+        job = plan_grade(load_config(config), batch, field, answer_field)
+        summary.rows = follow(job, source.rows(), batch, lambda row, record: summary.add(record))
+    for line in str(summary).splitlines():
+        say(line)
+
+
+def export(
+    file: Graded,
+    more: file_options.More = None,
+    output: file_options.Output = None,
+    max_per_problem: Annotated[
+        int | None, Option(min=1, help="The most samples of one problem. By default, its quota.")
+    ] = None,
+    config: Config = "python",
+    overwrite: file_options.Overwrite = False,
+) -> None:
+    """Write the right samples as rows of `messages`, for supervised training."""
+    paths = [file, *(more or ())]
+    summary = files.export(
+        paths, output, max_per_problem=max_per_problem, config=config, overwrite=overwrite
+    )
+    say(str(summary))
+
+
+def compare(a: Graded, b: Graded) -> None:
+    """Compare two runs: accuracy with a paired interval, problems won and lost, and the cost."""
+    print(printable(str(files.compare(a, b))))
+
+
+def view(
+    file: Annotated[Path, Argument(help="An output of any command, or rows of transcripts.")],
+    output: Annotated[Path, Option("--output", "-o", help="The page to write.")],
+    more: file_options.More = None,
+    field: file_options.Field = None,
+    config: Config = "python",
+    overwrite: file_options.Overwrite = False,
+) -> None:
+    """Write one self-contained page to look through a run."""
+    say(files.view([file, *(more or ())], output, field=field, config=config, overwrite=overwrite))

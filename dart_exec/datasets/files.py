@@ -1,0 +1,99 @@
+"""The commands that work on graded files, as functions. Each reads its input as a stream."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from ..config import ConfigLike, as_config, dialect_of
+from ..errors import InputError
+from ..support.textio import replacing
+from .io.resumable import check_is_jsonl, check_not_input, check_unused
+from .io.row import encode
+from .io.source import Paths, Source, open_source
+from .jobs.grade import plan_grade
+from .runner.batch import Batch, process
+from .runner.job import BadRow
+from .views.comparison import Comparison, compare_runs
+from .views.export import Exporter, ExportSummary
+from .views.page import Page
+from .views.summaries import GradeSummary
+
+Target = str | os.PathLike[str]
+
+
+def grade(
+    files: Paths,
+    output: Target | None = None,
+    *,
+    field: str | None = None,
+    answer_field: str | None = None,
+    config: ConfigLike = "python",
+    overwrite: bool = False,
+) -> GradeSummary:
+    """Grade the responses in a file, a folder or a list of them, as `dart-exec grade` does."""
+    summary = GradeSummary()
+    with open_source(files) as source:
+        batch = Batch(source, Path(output) if output else None, overwrite)
+        job = plan_grade(as_config(config), batch, field, answer_field)
+        with closing(process(job, source.rows(), batch)) as results:
+            for processed in results:
+                summary.rows.add(processed)
+                if not isinstance(processed.record, BadRow):
+                    summary.add(processed.record)
+    summary.rows.check()
+    return summary
+
+
+def export(
+    files: Paths,
+    output: Target | None,
+    *,
+    max_per_problem: int | None = None,
+    config: ConfigLike = "python",
+    overwrite: bool = False,
+) -> ExportSummary:
+    """Write the right samples as JSONL rows of `messages`. None is standard output."""
+    if max_per_problem is not None and max_per_problem < 1:
+        raise InputError(f"max_per_problem must be at least 1, not {max_per_problem}.")
+    if output:
+        check_is_jsonl(Path(output))
+    exporter = Exporter(dialect_of(as_config(config)), max_per_problem)
+    with open_source(files) as source, _writing(output, source, overwrite) as target:
+        for row in exporter.rows(source):
+            target.write(encode(row) + b"\n")
+    return exporter.summary
+
+
+def compare(a: Paths, b: Paths) -> Comparison:
+    """Compare two graded runs. Problems are matched by their text, in any order."""
+    with open_source(a) as first, open_source(b) as second:
+        return compare_runs(first, second, dialect_of(as_config("python")))
+
+
+def view(
+    files: Paths,
+    output: Target,
+    *,
+    field: str | None = None,
+    config: ConfigLike = "python",
+    overwrite: bool = False,
+) -> str:
+    """Write one self-contained page of a run. Returns what it shows and what it left out."""
+    with open_source(files) as source, _writing(output, source, overwrite) as target:
+        page = Page(source, field, as_config(config))
+        page.write(target)
+    return page.summary
+
+
+@contextmanager
+def _writing(output: Target | None, source: Source, overwrite: bool) -> Iterator[BinaryIO]:
+    if output is None:
+        yield sys.stdout.buffer
+        return
+    check_not_input(Path(output), source.files)
+    check_unused(Path(output), overwrite)
+    with replacing(Path(output)) as target:
+        yield target

@@ -1,0 +1,197 @@
+"""Reads a transcript in any form that data sets store, and writes results back in that form.
+
+The forms are text, chat messages, ShareGPT's turns and the Responses API's items.
+"""
+
+import copy
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ...dialects.calls import json_object, tool_call
+from ...dialects.dialect import Dialect
+from ...dialects.syntaxes import JsonSyntax
+from ...transcripts.blocks import Call
+from ...transcripts.pairing import Author, Part
+from .columns import decoded
+
+_AUTHORS: dict[str, Author] = {
+    **dict.fromkeys(("assistant", "gpt", "model", "function_call", "tool_call"), "model"),
+    **dict.fromkeys(("tool", "ipython", "execution", "observation", "function"), "tool"),
+    **dict.fromkeys(("function_call_output", "function_response", "tool_response"), "tool"),
+}
+_ITEMS = ("function_call", "function_call_output", "reasoning", "message")
+_RUNS_PYTHON = re.compile(r"python|jupyter|code_?(interpreter|exec)|(run|exec(ute)?)_?code", re.I)
+
+
+class _Slot(NamedTuple):
+    """Where one part of a chat is kept. A tool's reply is one text, in however many pieces."""
+
+    part: Part
+    message: int
+    holders: Sequence[dict[str, Any]] = ()
+    key: str = ""
+
+
+def is_chat(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(map(_is_message, value))
+
+
+def _is_message(item: object) -> bool:
+    if not isinstance(item, dict):
+        return False
+    return "role" in item or "from" in item or item.get("type") in _ITEMS
+
+
+def role_of(message: dict[str, Any]) -> str:
+    return str(message.get("role") or message.get("from") or message.get("type")).lower()
+
+
+def author_of(message: dict[str, Any]) -> Author:
+    return _AUTHORS.get(role_of(message), "other")
+
+
+def samples_in(value: Any) -> list[Any]:
+    """The transcripts in a column, which may list several samples. Empty if it holds none."""
+    inner = decoded(value)
+    if is_chat(inner):
+        return [inner]
+    if isinstance(inner, list) and inner:
+        samples = [_own_transcript(item) for item in inner]
+        if all(isinstance(each, str) or is_chat(each) for each in samples):
+            return samples
+    return [value] if isinstance(value, str) else []
+
+
+def with_samples(value: Any, samples: list[Any]) -> Any:
+    """The column's value, with `samples` in the place of what `samples_in` gave."""
+    old, inner = samples_in(value), decoded(value)
+    if old == [value]:
+        return samples[0]
+    if is_chat(inner):
+        new = samples[0]
+    else:
+        pairs = zip(inner, samples, strict=True)
+        new = [item | {_key(item): s} if isinstance(item, dict) else s for item, s in pairs]
+    return json.dumps(new, ensure_ascii=False) if isinstance(value, str) else new
+
+
+def _own_transcript(item: Any) -> Any:
+    return item.get(_key(item)) if isinstance(item, dict) else item
+
+
+def _key(sample: dict[str, Any]) -> str:
+    """In a sample of `solve`'s. Its messages can be read under any dialect if they have calls."""
+    messages = sample.get("messages")
+    has_calls = is_chat(messages) and any(each.get("tool_calls") for each in sample["messages"])
+    return "messages" if has_calls else "text"
+
+
+class Transcript:
+    """One transcript as parts, and the way back to its own form."""
+
+    def __init__(self, value: str | list[Any], dialect: Dialect) -> None:
+        self._value, self._tool_name = value, dialect.tool_name
+        self.parts = (
+            [Part(value)] if isinstance(value, str) else [s.part for s in self._slots(value)]
+        )
+
+    def filled(self, texts: Sequence[str], replies: Mapping[int, str]) -> Any:
+        """With these texts for its parts, and a reply to each call whose part is in `replies`."""
+        if isinstance(self._value, str):
+            return texts[0]
+        messages = copy.deepcopy(self._value)
+        slots = self._slots(messages)
+        for slot, text in zip(slots, texts, strict=True):
+            if text != slot.part.text:
+                for holder in slot.holders:
+                    holder[slot.key], text = text, ""
+        following: dict[int, list[Any]] = {}
+        for index, output in sorted(replies.items()):
+            last = slots[index].message
+            # After the other calls of the same reply, and the answers that they have already.
+            while last + 1 < len(messages) and _belongs_to_reply(
+                messages[last + 1], messages[last]
+            ):
+                last += 1
+            reply = _reply(messages[slots[index].message], slots[index].part.call_id, output)
+            following.setdefault(last, []).append(reply)
+        return [m for n, old in enumerate(messages) for m in (old, *following.get(n, ()))]
+
+    def _slots(self, messages: list[Any]) -> list[_Slot]:
+        slots, has_called = list[_Slot](), False
+        for number, message in enumerate(messages):
+            author, calls = author_of(message), list(calls_in(message))
+            if author == "tool" and has_called:
+                author = "function"
+            elif author != "tool":
+                has_called = bool(calls)
+            if not is_call(message):
+                slots += _texts(message, number, author)
+            for id_, name, arguments in calls:
+                slots.append(_Slot(Part("", "caller", self._call(name, arguments), id_), number))
+        if any(slot.part.call for slot in slots):  # Then a fence in the model's words is no cell.
+            return [s._replace(part=_as_prose(s.part)) for s in slots]
+        return slots
+
+    def _call(self, name: str, arguments: object) -> Call | None:
+        """None for another tool. Each data set has its own name for the one that runs Python."""
+        if name != self._tool_name and not _RUNS_PYTHON.search(name):
+            return None
+        values = list((given := json_object(arguments)).values())
+        if "code" not in given and len(values) == 1:
+            given = {"code": values[0]}
+        name = name.removeprefix("functions.")
+        return replace(tool_call(name, name, given, JsonSyntax.example), timeout=None)
+
+
+def _as_prose(part: Part) -> Part:
+    return part._replace(author="prose") if part.author == "model" else part
+
+
+def is_call(message: dict[str, Any]) -> bool:
+    return role_of(message) in ("function_call", "tool_call")
+
+
+def _belongs_to_reply(message: dict[str, Any], previous: dict[str, Any]) -> bool:
+    is_parallel = message.get("type") == previous.get("type") == "function_call"
+    return is_parallel or author_of(message) == "tool"
+
+
+def calls_in(message: dict[str, Any]) -> Iterator[tuple[str, str, object]]:
+    """Each call's id, name and arguments."""
+    entries = decoded(message.get("tool_calls") or message.get("function_call") or [])
+    if is_call(message):
+        entries = message if message.get("name") else decoded(message.get(text_key(message)))
+    for entry in map(json_object, entries if isinstance(entries, list) else [entries]):
+        function = json_object(entry.get("function")) or entry
+        id_ = entry.get("call_id") or entry.get("id") or ""
+        yield str(id_), str(function.get("name") or ""), function.get("arguments")
+
+
+def text_key(message: dict[str, Any]) -> str:
+    present = (key for key in ("content", "value", "output") if message.get(key) is not None)
+    return next(present, "content")
+
+
+def _texts(message: dict[str, Any], number: int, author: Author) -> Iterator[_Slot]:
+    key, id_ = text_key(message), str(message.get("tool_call_id") or message.get("call_id") or "")
+    is_reply = author in ("tool", "function")
+    if isinstance(content := message.get(key), list):
+        pieces = [p for p in content if isinstance(p, dict) and isinstance(p.get("text"), str)]
+        for group in [pieces] if pieces and is_reply else [[piece] for piece in pieces]:
+            text = "\n".join(piece["text"] for piece in group)
+            yield _Slot(Part(text, author, None, id_), number, group, "text")
+    elif isinstance(content, str) or author == "function":
+        text = content if isinstance(content, str) else json.dumps(content) if content else ""
+        yield _Slot(Part(text, author, None, id_), number, [message], key)
+
+
+def _reply(call: dict[str, Any], id_: str, output: str) -> dict[str, Any]:
+    if call.get("from"):
+        return {"from": "observation", "value": output}
+    if call.get("type") == "function_call":
+        return {"type": "function_call_output", "call_id": id_, "output": output}
+    return {"role": "tool", **({"tool_call_id": id_} if id_ else {}), "content": output}

@@ -1,0 +1,70 @@
+"""Reads and writes a row's columns by their paths, such as `reward_model.ground_truth`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from ...errors import InputError, suggestion
+from .row import Row
+
+MISSING: Any = object()
+_DEEPEST = 4
+
+
+def decoded(value: Any) -> Any:
+    """A list or an object that was stored as a string of JSON, as CSV must store them."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def value_at(data: Any, path: str) -> Any:
+    if not isinstance(data := decoded(data), dict):
+        return MISSING
+    if path in data:  # A flattened file has the dots in its names.
+        return data[path]
+    head, dot, rest = path.partition(".")
+    return value_at(data[head], rest) if dot and head in data else MISSING
+
+
+def with_value(data: Any, path: str, value: Any) -> Any:
+    if isinstance(data, str):
+        return json.dumps(with_value(decoded(data), path, value), ensure_ascii=False)
+    if path in data:
+        return data | {path: value}
+    head, _, rest = path.partition(".")
+    return data | {head: with_value(data[head], rest, value)}
+
+
+def required(row: Row, path: str) -> Any:
+    if row.fault:
+        raise InputError(row.fault)
+    if (value := value_at(row.data, path)) is MISSING:
+        raise InputError(f"{path!r} is missing")
+    return value
+
+
+def columns(data: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each path with its value, the nested ones too."""
+    for key, value in data.items():
+        yield prefix + key, value
+        if isinstance(inner := decoded(value), dict) and prefix.count(".") < _DEEPEST - 1:
+            yield from columns(inner, f"{prefix}{key}.")
+
+
+def column_names(sample: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(path for row in sample for path, _ in columns(row.data)))
+
+
+def check_column(sample: Sequence[Row], name: str) -> str:
+    """The column's own spelling of `name`."""
+    names = column_names(sample)
+    alike = [each for each in names if each.lower() == name.lower()]
+    if name in names or len(alike) == 1:
+        return name if name in names else alike[0]
+    raise InputError(
+        f"There is no column {name!r}.{suggestion(name, names)}"
+        f" The columns are: {', '.join(names[:40])}."
+    )

@@ -1,0 +1,71 @@
+"""Rows from CSV and TSV, as spreadsheets save them. Every value stays text."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from ...errors import InputError
+from ...support.textio import BOM, has_bad_bytes
+from .row import MAX_ROW_CHARS, Row
+
+_DELIMITERS = ",;\t|"
+_QUOTED = re.compile(r'"[^"]*"?')
+_OPENING_LINES = 5
+
+
+def csv_rows(text: TextIO, is_tsv: bool, name: object) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
+    opening = list(itertools.islice(text, _OPENING_LINES))
+    if opening and (declared := re.fullmatch(r"sep=(.)\s*", opening[0].lstrip(BOM))):
+        delimiter, opening[0] = declared[1], "\n"
+    else:
+        delimiter = _delimiter(opening, is_tsv)
+    reader = csv.reader(itertools.chain(opening, text), delimiter=delimiter, strict=True)
+    header: list[str] = []
+    for line, cells in _records(reader, name):
+        if not header:
+            header = _header(cells, name, line)
+        elif [cell.strip().lstrip(BOM) for cell in cells] != header:  # Joined files repeat it.
+            yield _row(f"line {line}", header, cells, delimiter)
+
+
+def _delimiter(opening: list[str], is_tsv: bool) -> str:
+    """A spreadsheet saves with the list separator of its locale. The header shows which."""
+    header = _QUOTED.sub("", next((line for line in opening if line.strip()), ""))
+    return max("\t" * is_tsv + _DELIMITERS, key=header.count)
+
+
+def _records(reader: Any, name: object) -> Iterator[tuple[int, list[str]]]:
+    line = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:  # After a stray quote, no later row can be trusted.
+        raise InputError(f"{name}, line {line}: its quotes are not CSV's ({error}).") from None
+
+
+def _header(cells: list[str], name: object, line: int) -> list[str]:
+    header = [cell.strip().lstrip(BOM) for cell in cells]
+    if has_bad_bytes("".join(header)):
+        raise InputError(f"{name}, line {line}: not valid UTF-8. Save it as CSV UTF-8.")
+    if twice := [column for column, n in Counter(header).items() if column and n > 1]:
+        raise InputError(f"{name}, line {line}: the header has {twice[0]!r} twice.")
+    return header
+
+
+def _row(place: str, header: list[str], cells: list[str], delimiter: str) -> Row:
+    fault = ""
+    if has_bad_bytes("".join(cells)):
+        fault = "not valid UTF-8 (save the file as CSV UTF-8)"
+    elif any(cell.strip() for cell in cells[len(header) :]):
+        fault = f"{len(cells)} values under a header of {len(header)}"
+    if fault:
+        return Row(0, place, {}, None, f"{fault}: {delimiter.join(cells)!a:.60}")
+    pairs = itertools.zip_longest(header, cells[: len(header)], fillvalue="")
+    # pandas saves its index with no name.
+    return Row(0, place, {k or f"column {n}": v for n, (k, v) in enumerate(pairs, 1) if k or v})

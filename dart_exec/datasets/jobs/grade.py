@@ -1,0 +1,105 @@
+"""The job of `dart-exec grade`: holds responses against references. It runs none of their code."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ...config import CodeExecCfg, dialect_of
+from ...errors import InputError
+from ...execution.executor import Executor
+from ...grading.answers import find_answer, prose_of
+from ...grading.grader import Grader
+from ...rollouts.rollout import End
+from ..io.chats import samples_in
+from ..io.columns import required
+from ..io.fields import (
+    SOLVE_COLUMN,
+    SOLVED,
+    known_problem_field,
+    question_of,
+    reference_field,
+    references_of,
+    response_field,
+)
+from ..io.messages import plain_messages
+from ..io.row import Row
+from ..questions import has_finished
+from ..runner.batch import Batch
+from ..runner.job import Done, Job
+from ..votes import Votes
+from .samples import UNANSWERED, Sample, SolveRecord, record_in
+
+
+@dataclass
+class GradeJob(Job[SolveRecord]):
+    """Gives each row the record that `solve` would, or grades that record again."""
+
+    answer_field: str | None
+    """None: the references are those in the rows' records."""
+    problem_field: str | None
+
+    name = "Grade"
+    record_type = SolveRecord
+    column = SOLVE_COLUMN
+
+    def __post_init__(self) -> None:
+        self._grader = Grader(self.cfg)
+
+    def work(self, executor: Executor, row: Row, earlier: SolveRecord | None) -> Done[SolveRecord]:
+        record = self._stored(row) if self.field == SOLVED else self._new(row)
+        if self.answer_field:
+            record.reference = references_of(row, self.answer_field)
+        if not record.reference:
+            raise InputError("it has no reference answer")
+        for sample in record.rollouts:
+            is_uncounted = sample.end is End.DEADLINE and sample.correct is None
+            if sample.end in UNANSWERED or is_uncounted:
+                continue
+            response = sample.messages or sample.text
+            is_whole = has_finished(sample.end, bool(record.tools))
+            sample.answer = find_answer(prose_of(response, dialect_of(self.cfg)), is_whole).answer
+            sample.correct = self._grader.is_correct(
+                response, record.reference, has_finished=is_whole
+            )
+        if not record.quota:
+            record.count_votes(Votes(self._grader.same))
+        return self.done(row, record)
+
+    def _stored(self, row: Row) -> SolveRecord:
+        if not (record := record_in(row)):
+            raise InputError(row.fault or "it has no samples")
+        return record
+
+    def _new(self, row: Row) -> SolveRecord:
+        record = SolveRecord(rollouts=[])
+        with suppress(InputError):
+            if self.problem_field:
+                record.problem = question_of(row, self.problem_field, dialect_of(self.cfg))
+        for number, response in enumerate(samples_in(required(row, self.field))):
+            fields: dict[str, Any] = {"error": "", "cells": [], "answer": None, "correct": None}
+            if not isinstance(response, str):
+                fields["messages"] = plain_messages(response)
+                said = (m["content"] for m in fields["messages"] if m["role"] == "assistant")
+                response = "\n\n".join(filter(None, said))
+            record.rollouts.append(Sample(sample=number, text=response, end=End.ANSWER, **fields))
+        if not record.rollouts:
+            raise InputError(f"{self.field!r} is neither text nor messages")
+        return record
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"answer_field": self.answer_field}
+
+    def close(self) -> None:
+        self._grader.close()
+
+
+def plan_grade(
+    cfg: CodeExecCfg, batch: Batch, field: str | None, answer_field: str | None
+) -> GradeJob:
+    sample = batch.source.sample
+    field = response_field(sample, field)
+    has_references = any(record.reference for record in map(record_in, sample) if record)
+    needs_column = answer_field or field != SOLVED or not has_references
+    if needs_column and not (answer_field := reference_field(sample, answer_field)):
+        raise InputError("No column of reference answers was found. Pass --answer-field.")
+    return GradeJob(cfg, field, None, answer_field, known_problem_field(sample))

@@ -1,0 +1,79 @@
+"""The record that `solve` and `grade` add to a row, and that the other commands read."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from ...errors import InputError
+from ...result import Status
+from ...rollouts.rollout import End
+from ..io.fields import SOLVE_COLUMN, check_has_rows
+from ..io.row import Row
+from ..io.source import Source
+from ..runner.job import Record
+from ..votes import Votes
+
+UNANSWERED = (End.BACKEND_ERROR, End.ABORTED)
+
+
+class Sample(Record):
+    """One solution to a problem. `correct` is None if it was not graded."""
+
+    sample: int
+    text: str
+    end: End
+    error: str
+    cells: list[Status]
+    answer: str | None
+    correct: bool | None
+    messages: list[dict[str, Any]] | None = None
+    tokens: int | None = None
+    sampled_tokens: int | None = None
+
+
+class SolveRecord(Record):
+    """All the solutions to one problem. The first release stored none of the fields after them."""
+
+    rollouts: list[Sample]
+    majority_correct: bool = False
+    majority: str | None = None
+    problem: str | None = None
+    reference: list[str] | None = None
+    tools: list[dict[str, Any]] | None = None
+    quota: int | None = None
+
+    @property
+    def answered(self) -> list[Sample]:
+        """A backend error is neither right nor wrong."""
+        return [sample for sample in self.rollouts if sample.end not in UNANSWERED]
+
+    @property
+    def verdicts(self) -> list[bool]:
+        return [sample.correct for sample in self.rollouts if sample.correct is not None]
+
+    def count_votes(self, votes: Votes) -> None:
+        for sample in self.answered:
+            votes.add(sample.answer)
+        self.majority, _ = votes.leader
+        winners = (sample for sample in self.answered if sample.answer == self.majority)
+        self.majority_correct = any(sample.correct for sample in winners)
+
+
+def record_in(row: Row) -> SolveRecord | None:
+    """None for a row that has none, or that was bad."""
+    try:
+        return SolveRecord.model_validate(row.data.get(SOLVE_COLUMN))
+    except ValidationError:
+        return None
+
+
+def solved_rows(source: Source) -> Iterator[tuple[Row, SolveRecord | None]]:
+    check_has_rows(source.sample)
+    if not has_records(source.sample):
+        raise InputError(f"{source.path} has no graded samples. `solve` and `grade` write them.")
+    return ((row, record_in(row)) for row in source.rows())
+
+
+def has_records(sample: Sequence[Row]) -> bool:
+    return any(SOLVE_COLUMN in row.data for row in sample)

@@ -1,0 +1,148 @@
+"""`grade`, `export`, `compare` and `view`."""
+
+import os
+import shutil
+
+import pytest
+from engines import Engine, calling, saying
+from support import ROOT, cell, cli, output, rows_in, write_rows
+
+import dart_exec
+from dart_exec import InputError
+from dart_exec.datasets.views import page
+
+TRAP = "</script><img src=x onerror=\"document.title='!'\">"
+TRAP += " $\\text{<img src=y>} \\href{javascript:1}{x}$"
+
+
+def graded(folder, name, answers):
+    """For each problem, whose reference is 1, what its samples say."""
+    rows = [
+        {
+            "question": question,
+            "answer": 1,
+            "responses": [rf"{n}: \boxed{{{a}}}" for n, a in enumerate(said)],
+        }
+        for question, said in answers.items()
+    ]
+    summary = dart_exec.grade(write_rows(folder / "in.jsonl", rows), folder / name)
+    return folder / name, summary
+
+
+def test_responses_from_anywhere_are_graded(tmp_path):
+    file, summary = graded(tmp_path, "a.jsonl", {"p": "1122", "q": "1000"})
+    assert (summary.accuracy, summary.pass_at(4), summary.correct) == (3 / 8, 1, 3)
+    done = cli("grade", file, text=True)
+    assert done.stdout == file.read_text()
+    assert "accuracy 37.5%, pass@2 66.7%, pass@4 100.0%, majority vote 50.0%" in done.stderr
+    with pytest.raises(InputError, match="--answer-field"):
+        dart_exec.grade(write_rows(tmp_path / "b.jsonl", [{"response": "1"}]))
+
+
+def test_from_solve_through_verify_and_grade_to_training_data(tmp_path):
+    def model(body):
+        if body["messages"][-1]["role"] == "tool":
+            return saying(rf"\boxed{{{41 if body['seed'] == 0 else 42}}}")
+        return calling({"code": "6 * 7"}, reasoning_content="Multiply.")
+
+    (tmp_path / "p.csv").write_text("problem,answer\nQ,42\n")
+    engine = Engine(model)
+    with engine.serving():
+        flags = "-c", "hermes", "-n", 3, "--seed", 0, "--base-url", engine.url, "--model", "m"
+        assert cli("solve", "p.csv", "-o", "run.jsonl", *flags, cwd=tmp_path).returncode == 0
+    run = tmp_path / "run.jsonl"
+    assert b"3 same" in cli("verify", run).stdout
+    assert dart_exec.grade(run).correct == 2
+    done = cli("export", run, text=True)
+    [row] = rows_in(done.stdout)
+    call = {"type": "function", "function": {"name": "run_python", "arguments": {"code": "6 * 7"}}}
+    assert row["messages"][1:] == [
+        {"role": "user", "content": "Q"},
+        saying("", reasoning_content="Multiply.", tool_calls=[call]),
+        {"role": "tool", "content": "42"},
+        saying(r"\boxed{42}"),
+    ]
+    assert row["tools"] == engine.requests[0]["tools"]
+    assert "1 wrong or not graded, 1 duplicate" in done.stderr
+
+
+def test_export_caps_each_problem(tmp_path):
+    file, _ = graded(tmp_path, "a.jsonl", {"p": "1112", "q": "10"})
+    summary = dart_exec.export(file, tmp_path / "sft.jsonl", max_per_problem=2)
+    asked = [row["messages"][0]["content"] for row in rows_in((tmp_path / "sft.jsonl").read_text())]
+    assert (asked, summary.left_out["over the cap"]) == (["p", "p", "q"], 1)
+    with pytest.raises(InputError, match="no graded samples"):
+        dart_exec.export(tmp_path / "in.jsonl", tmp_path / "other.jsonl")
+
+
+def test_runs_are_compared_by_problem_in_any_order(tmp_path):
+    from scipy.stats import ttest_rel
+
+    a, _ = graded(
+        tmp_path, "a.jsonl", {"p": "00", "q": "10", "r": "11", "s": "10", "t": "00", "x": "1"}
+    )
+    b, _ = graded(tmp_path, "b.jsonl", {"t": "10", "s": "10", "r": "10", "q": "11", "p": "11"})
+    found = dart_exec.compare(a, b)
+    expected = ttest_rel([1, 1, 0.5, 0.5, 0.5], [0, 0.5, 1, 0.5, 0]).confidence_interval()
+    assert found.interval == pytest.approx((expected.low, min(1, expected.high)))
+    assert (found.won, found.lost, found.unmatched, found.a.accuracy) == (3, 1, (1, 0), 0.4)
+    assert b"B - A: +30.0 points" in cli("compare", a, b).stdout
+
+
+def test_the_first_releases_files_are_graded_exported_compared_and_viewed(tmp_path):
+    old = ROOT / "tests" / "release" / "f9e5ce8" / "solve.whole.jsonl"
+    assert dart_exec.grade(old, tmp_path / "new.jsonl").accuracy == 1
+    assert dart_exec.export(old, tmp_path / "sft.jsonl").problems == 4
+    assert dart_exec.compare(old, tmp_path / "new.jsonl").problems == 4
+    assert "8 right" in dart_exec.view(old, tmp_path / "a.html")
+    assert "different" in dart_exec.view(old.with_name("verify.whole.jsonl"), tmp_path / "b.html")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    webdriver = pytest.importorskip("selenium.webdriver")
+    if not (driver := shutil.which("chromedriver")):
+        assert not os.environ.get("DART_EXEC_BROWSER"), "CI has lost its browser"
+        pytest.skip("needs chromium and chromedriver")
+    options = webdriver.ChromeOptions()
+    flags = (
+        "headless disable-gpu disable-background-networking disable-component-update no-first-run"
+    )
+    for flag in [*flags.split(), *(["no-sandbox"] if os.geteuid() == 0 else [])]:
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser
+
+
+def test_the_page_in_a_browser(browser, tmp_path, monkeypatch):
+    def response(n):
+        return (
+            rf"So $\frac{{{n}}}{{2}}$ {TRAP}"
+            + "\n"
+            + cell(f"needle{n}")
+            + output(TRAP)
+            + rf"\boxed{{{n % 2}}}"
+        )
+
+    rows = [{"id": TRAP, "problem": TRAP, "answer": 1, "response": response(n)} for n in range(260)]
+    dart_exec.grade(write_rows(tmp_path / "in.jsonl", rows), tmp_path / "run.jsonl")
+    monkeypatch.setattr(page, "MOST_ENTRIES", 250)
+    dart_exec.view(tmp_path / "run.jsonl", tmp_path / "page.html")
+    browser.get((tmp_path / "page.html").as_uri())
+
+    def find(selector):
+        return browser.find_elements("css selector", selector)
+
+    assert "Left out: 10 transcripts" in find("#summary")[0].text
+    assert (len(find("details")), len(find("figure"))) == (100, 3)
+    find("#verdict")[0].send_keys("wrong")
+    assert find("#count")[0].text == "125 of 250 transcripts"
+    find("#search")[0].send_keys("NEEDLE248")
+    [entry] = find("summary")
+    entry.click()
+    browser.implicitly_wait(5)
+    assert (find(".cell")[0].text, find(".output")[0].text) == ("needle248", TRAP)
+    numerator, denominator = find("mfrac > *")
+    assert numerator.rect["y"] < denominator.rect["y"]
+    assert browser.execute_script("return document.querySelectorAll('img, a, [href]').length") == 0
+    assert (browser.title, browser.get_log("browser")) == ("run.jsonl", [])
