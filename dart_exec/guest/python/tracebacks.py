@@ -20,7 +20,14 @@ def describe(error: BaseException) -> tuple[str, str]:
         links += filter(None, [link.__cause__, link.__context__, *(link.exceptions or [])])
     # A syntax error quotes its line first, indented.
     ending = [line for line in report.format_exception_only() if not line.startswith(" ")]
-    return "".join(report.format()), "".join(ending).strip()
+    return "".join(report.format()) + _advice(error), "".join(ending).strip()
+
+
+def _advice(error: BaseException) -> str:
+    """Models write to /tmp by habit, and the refusal does not say where else they may."""
+    if isinstance(error, PermissionError) and os.path.dirname(str(error.filename)) == "/tmp":
+        return "Use the working folder, with a relative path, instead of /tmp.\n"
+    return ""
 
 
 def _drop_middle(error: BaseException | None) -> None:

@@ -254,3 +254,11 @@ def test_packages_that_are_links_into_a_cache_can_be_imported(tmp_path):
     cells = [["import linked"], [f"open('{tmp_path}/cache/private')"]]
     code = f"import dart_exec; print(*(r[0].status for r in dart_exec.Executor().map({cells})))"
     assert python(code, env={"PYTHONPATH": f"{tmp_path}/site-packages"}) == "ok error"
+
+
+@pytest.mark.skipif(abi_version() < 1, reason="needs Landlock")
+def test_a_cell_that_writes_to_tmp_is_told_where_it_may(session):
+    with tempfile.NamedTemporaryFile(dir="/tmp") as file:
+        result = session.run(f"open({file.name!r}, 'w')")
+    assert result.exception == "PermissionError"
+    assert result.stderr.endswith("with a relative path, instead of /tmp.\n")
