@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 _REVIVED = ("concurrent.futures.", "multiprocessing.", "joblib.externals.loky.", "tqdm.")
+_LOST = "This work was lost when its pool got new workers. Submit it again."
 
 
 def python_threads() -> int:
@@ -42,6 +43,7 @@ def _revive(ipc: Any, semaphores: list[Any], had_threads: bool) -> None:
     if loky := sys.modules.get("joblib.externals.loky.reusable_executor"):
         vars(loky)["_executor"] = None  # joblib makes a new one when it needs one.
     objects = gc.get_objects()
+    _fail_unfinished_work(objects)
     for each in _instances(objects, "multiprocessing.queues", "Queue"):
         if not each._closed:
             each._after_fork()
@@ -57,6 +59,23 @@ def _revive(ipc: Any, semaphores: list[Any], had_threads: bool) -> None:
             pool._terminate.cancel()
             options = pool._processes, pool._initializer, pool._initargs, pool._maxtasksperchild
             sys.modules["multiprocessing.pool"].Pool.__init__(pool, *options, pool._ctx)
+
+
+def _fail_unfinished_work(objects: list[Any]) -> None:
+    """No worker will finish it, so a cell that asked for its result would wait for ever."""
+    for module in ("concurrent.futures.thread", "concurrent.futures.process"):
+        for item in _instances(objects, module, "_WorkItem"):
+            item.future._condition._at_fork_reinit()  # A lost thread may have held it.
+            if not item.future.done():
+                item.future.set_exception(RuntimeError(_LOST))
+    for result in _instances(objects, "multiprocessing.pool", "ApplyResult"):
+        if not result.ready():
+            result._success, result._value = False, RuntimeError(_LOST)
+            result._event.set()
+    for results in _instances(objects, "multiprocessing.pool", "IMapIterator"):
+        if results._index != results._length:
+            results._items.append((False, RuntimeError(_LOST)))
+            results._length = results._index
 
 
 def _instances(objects: list[Any], module: str, name: str) -> Iterator[Any]:

@@ -87,3 +87,20 @@ def test_a_manager_is_refused_in_one_line_that_says_what_to_use(session):
     result = session.run("import multiprocessing; multiprocessing.Manager()")
     assert "Use multiprocessing.Queue" in result.error
     assert result.stderr.count("\n") == 4
+
+
+@pytest.mark.parametrize(
+    "start, wait",
+    [
+        ("ThreadPoolExecutor(1).submit(time.sleep, 60)", "job.result()"),
+        ("pools[1].submit(time.sleep, 60)", "job.result()"),
+        ("pools[2].map_async(time.sleep, [60])", "job.get()"),
+        ("pools[2].imap(time.sleep, [60])", "next(job)"),
+    ],
+)
+def test_work_that_a_rollback_has_lost_raises_and_is_not_waited_for(default, start, wait):
+    with default.session() as session:
+        session.run(f"{POOLS}import time; job = {start}")
+        assert session.run(wait, 0.1).recovery == "rolled_back"
+        assert session.run(wait, 2).error.endswith("Submit it again.")
+        assert printed(session, USE) == USED
