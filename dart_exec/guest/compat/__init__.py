@@ -24,6 +24,7 @@ _ADAPTERS = [
     ("multiprocessing.managers", "unix", "ipc.refuse_managers"),
     ("_posixshmem", "", "ipc.adapt_shared_memory"),
     ("numba.core.caching", "", "packages.adapt_numba"),
+    ("pip._internal", "", "packages.hide_closed_folders"),
     ("pip._internal.index.package_finder", "network", "packages.adapt_pip"),
     ("psutil._common", "proc", "own_proc.lend_open"),
     ("threadpoolctl", "proc", "own_proc.lend_open"),

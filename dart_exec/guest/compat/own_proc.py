@@ -17,6 +17,9 @@ from typing import Any
 
 _STARTED = time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else 0
 
+former_pids: set[int] = set()
+"""The kernel's before a rollback or a branch. A `psutil.Process()` that was kept asks for one."""
+
 
 def lend_open(module: Any) -> None:
     module.open = _open
@@ -24,7 +27,8 @@ def lend_open(module: Any) -> None:
 
 def _open(path: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
     folder, name = os.path.split(path) if isinstance(path, str) else ("", "")
-    if folder not in ("/proc/self", f"/proc/{os.getpid()}") or name not in _FILES:
+    own = (f"/proc/{pid}" for pid in ("self", os.getpid(), *former_pids))
+    if name not in _FILES or folder not in own:
         return open(path, mode, *args, **kwargs)
     text = _FILES[name]()
     return io.BytesIO(os.fsencode(text)) if "b" in mode else io.StringIO(text)

@@ -1,6 +1,7 @@
 """Gives Python's own pools new workers in a kernel made from a snapshot, which has no threads."""
 
 import gc
+import os
 import queue
 import sys
 import threading
@@ -30,6 +31,8 @@ def has_other_threads() -> bool:
 
 def prepare_revival() -> Callable[[], None]:
     """Call it before a snapshot, and what it returns in each kernel that is made from that."""
+    if own_proc := sys.modules.get("_guest.compat.own_proc"):
+        own_proc.former_pids.add(os.getpid())
     ipc = sys.modules.get("_guest.compat.ipc")
     return partial(_revive, ipc, ipc.save_semaphores() if ipc else [], python_threads() > 1)
 

@@ -132,3 +132,31 @@ def test_pip_says_what_is_there_and_that_there_is_no_network(patient):
         result = session.run("%pip install no-such-package")
         assert result.stderr.endswith("is not installed, and there is no network to fetch it.\n")
         assert result.stderr.count("\n") == 1
+
+
+def test_pip_shows_a_package_beside_an_editable_install(patient, tmp_path):
+    pytest.importorskip("pip")
+    start = f"import sys; sys.path.append({str(tmp_path)!r}); import runpy; runpy.run_module"
+    start += "('pip', run_name='__main__')"
+    with patient.session() as session:
+        assert "Name: sympy" in printed(session, f'!python -c "{start}" show sympy')
+
+
+def test_numba_needs_no_source_file_for_a_cached_gufunc(patient):
+    pytest.importorskip("numba")
+    code = """
+import numba
+@numba.guvectorize(['void(i8[:], i8[:])'], '(n)->(n)', cache=True)
+def copy(source, target): target[:] = source
+copy([7]).tolist()"""
+    with patient.session() as session:
+        assert printed(session, code) == "[7]"
+
+
+def test_a_kept_psutil_process_answers_after_a_rollback(patient):
+    pytest.importorskip("psutil")
+    with patient.session() as session:
+        session.run("import psutil; me = psutil.Process()")
+        for _ in range(2):
+            assert session.run(SPIN, 0.1).recovery == "rolled_back"
+            assert printed(session, "me.memory_info().rss > 0") == "True"
