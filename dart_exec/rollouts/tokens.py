@@ -6,8 +6,9 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from ..dialects.calls import json_object
 from ..dialects.dialect import Piece
-from .rollout import Messages, Prompt
+from .rollout import Message, Messages, Prompt
 
 _CONTEXT = 4  # Tokens that can change how the next one reads, as by a leading space.
 _LONGEST_CHARACTER = 4
@@ -45,6 +46,7 @@ class Codec:
 
     def render(self, messages: Messages, arguments: dict[str, Any]) -> str:
         options = {"add_generation_prompt": True, "tokenize": False} | arguments
+        messages = list(map(_for_template, messages))
         with _lock:
             return str(self._tokenizer.apply_chat_template(messages, **options))
 
@@ -79,6 +81,17 @@ class Codec:
         if ids[: len(lead)] == lead:
             return ids[len(lead) :]
         return self._encode(text, add_special_tokens=False)
+
+
+def _for_template(message: Message) -> Message:
+    """The chat API has a call's arguments as JSON, where templates take a mapping."""
+    calls = [
+        call | {"function": called | {"arguments": json_object(called.get("arguments"))}}
+        if (called := call.get("function"))
+        else call
+        for call in message.get("tool_calls") or ()
+    ]
+    return message | {"tool_calls": calls} if calls else message
 
 
 class Decoder:

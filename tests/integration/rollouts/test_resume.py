@@ -202,3 +202,19 @@ def test_sglangs_own_route(form):
     assert logprobs == [-n / 1000 * sampled for n, sampled in zip(ids, mask, strict=True)]
     assert engine.requests[-1]["input_ids"] == prompt_ids + ids[:-3]
     assert engine.requests[-1]["sampling_params"]["stop_token_ids"] == [TOKENIZER.END]
+
+
+def test_a_rollouts_messages_can_be_the_next_prompt():
+    class Strict(ChatTokenizer):
+        """Qwen3-Coder's and GLM's templates go through the items of the arguments."""
+
+        def apply_chat_template(self, messages, **options):
+            calls = [call for each in messages for call in each.get("tool_calls", ())]
+            return repr([dict(call["function"]["arguments"].items()) for call in calls])
+
+    messages = RolloutLoop(replies(HERMES.reply("1"), "One."), "hermes").run("Q").messages
+    backend = Scripted("Two.<|im_end|>")
+    backend.tokenizer = Strict()
+    rollout = RolloutLoop(backend, "hermes").run(messages)
+    assert TOKENIZER.decode(rollout.prompt_ids) == "[{'code': '1'}]"
+    assert rollout.messages[:-1] == messages
