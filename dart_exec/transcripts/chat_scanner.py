@@ -9,6 +9,9 @@ from .blocks import Block, Call, Kind, Markers
 
 THINK, END_THINK = "<think>", "</think>"
 _MOST_QUOTED = 1000  # Each marker inside a call has the call read again.
+_SYSTEM_TURNS = "<|im_start|>system", "<|system|>"
+_MODEL_TURNS = "<|im_start|>assistant", "<|assistant|>"
+_LONGEST_BOS = 32
 
 
 class ChatScanner(ABC):
@@ -67,7 +70,10 @@ class Syntax(NamedTuple):
 
 
 class TagScanner(ChatScanner):
-    """Finds calls and results that stand between tags. A call inside `<think>` is a draft."""
+    """Finds calls and results that stand between tags.
+
+    A call inside `<think>` is a draft, and one in the system's message is the template's example.
+    """
 
     def __init__(
         self, markers: Markers, end_of_call: str, before_outputs: str, syntax: Syntax
@@ -75,12 +81,20 @@ class TagScanner(ChatScanner):
         self._markers = Markers(*map(str.strip, markers))
         self._end_of_call, self._before_outputs = end_of_call, before_outputs.strip()
         self._syntax = syntax
-        super().__init__({*self._markers, end_of_call, THINK, END_THINK} - {""})
+        words = {*self._markers, end_of_call, THINK, END_THINK, *_SYSTEM_TURNS, *_MODEL_TURNS}
+        super().__init__(words - {""})
+        self._is_in_prompt = False
         self._open: tuple[Kind, int] | None = None
         self._starts_line, self._n_quoted = False, 0
         self._drafts: list[Block] | None = None  # A list while the model thinks.
 
     def _on_word(self, word: str, before: str, start: int) -> bool:
+        if word in _SYSTEM_TURNS or word in _MODEL_TURNS:
+            self._is_in_prompt = word in _SYSTEM_TURNS and start <= _LONGEST_BOS and not self._open
+            return False
+        return self._is_in_prompt or self._on_marker(word, before, start)
+
+    def _on_marker(self, word: str, before: str, start: int) -> bool:
         markers = self._markers
         if self._open and self._open[0] == "output":
             if word == markers.output_end:

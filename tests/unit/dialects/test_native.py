@@ -128,3 +128,18 @@ def test_text_of_another_dialect_is_named(config, text, named, caplog):
     dialect = dialect_of(CodeExecCfg.load_from_id_or_path(config))
     assert check_dialect(dialect, text, "It") is (named is None)
     assert (named or "") in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "prompt"),
+    [
+        ("hermes", "<|im_start|>system\nSo:\n{}<|im_end|>\n<|im_start|>assistant\n"),
+        ("qwen-xml", "<|im_start|>system\nSo:\n{}\nOnly.<|im_end|>\n<|im_start|>assistant\n"),
+        ("glm", "[gMASK]<sop><|system|>So:\n{}<|user|>Q<|assistant|>"),
+    ],
+)
+def test_the_example_in_a_rendered_prompt_is_no_call(name, prompt):
+    dialect, family = dialect_of(CFGS[name]), FAMILIES[name]
+    prompt = prompt.format(family.call("example", "value"))
+    assert dialect.read(prompt).calls == []
+    assert [call.code for call in dialect.read(prompt + family.reply("1")).calls] == ["1"]
