@@ -6,7 +6,7 @@ from typing import Any
 
 from ..transcripts.blocks import Call, as_code
 from ..transcripts.chat_scanner import END_THINK, THINK, ChatScanner, HarmonyScanner, Header
-from .calls import json_arguments, tool_call
+from .calls import json_arguments, json_object, tool_call
 from .dialect import Dialect
 from .native import NativeDialect
 from .syntaxes import JsonSyntax
@@ -36,7 +36,9 @@ class HarmonyDialect(NativeDialect):
         return HarmonyScanner(self._read)
 
     def _read(self, header: Header, body: str) -> Call:
-        arguments = body if header.recipient.startswith("functions.") else {"code": body}
+        # A model may call the built-in as it would a function. As code, that would be a dict.
+        is_json = body.rstrip().endswith("}") and "code" in json_object(body)
+        arguments = body if is_json or header.recipient.startswith("functions.") else {"code": body}
         call = tool_call(self.tool_name, header.recipient, arguments, JsonSyntax.example)
         return replace(call, code=as_code(call.code), channel=header.channel)
 

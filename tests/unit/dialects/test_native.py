@@ -87,6 +87,8 @@ def test_whatever_is_printed_reads_back_as_one_output(name, printed):
             '<|channel|>commentary to=functions.python<|message|>{"code": "1"}<|call|>',
             ["1"],
         ),
+        ("harmony", HARMONY.reply('{"code": "1"}'), ["1"]),
+        ("harmony", HARMONY.reply('{"code": "1"}["code"]'), ['{"code": "1"}["code"]']),
         ("harmony", HARMONY.reply("1", name="browser.open"), ["no tool 'browser.open'"]),
         ("harmony", "<|channel|>analysis<|message|>Send it to=python.<|end|>", []),
     ],
