@@ -49,7 +49,7 @@ class NativeDialect(Dialect):
             call = tool_call(self.tool_name, *syntax.parse(body), syntax.example)
             return replace(call, code=as_code(call.code))
 
-        rules = Syntax(read, syntax.begins, syntax.is_in_value)
+        rules = Syntax(read, syntax.begins, syntax.is_in_value, syntax.bare_start(self.tool_name))
         return TagScanner(self.markers, self.end_of_call, self.before_outputs, rules)
 
     def finder(self, before: str, is_first: bool) -> CallFinder:

@@ -26,6 +26,10 @@ class CallSyntax(ABC):
     @abstractmethod
     def is_in_value(self, body: str) -> bool: ...
 
+    def bare_start(self, name: str) -> str:
+        """What shows a call to this tool even without its opening tag, if anything does."""
+        return ""
+
 
 class JsonSyntax(CallSyntax):
     """Hermes's, which Qwen2.5 and Qwen3 use."""
@@ -54,7 +58,7 @@ class XmlSyntax(CallSyntax):
     example = "its code in a parameter named code"
     _PARAMETER = re.compile(
         r"<parameter=(\w+)>\n?(.*?)\n?"
-        r"(?:</parameter>(?=\s*(?:<parameter=|(?:</function>\s*)?\Z))|</function>\s*\Z)",
+        r"(?:</parameter>(?=\s*<parameter=)|(?:</(?:parameter|function)>\s*){1,4}\Z)",
         re.DOTALL,
     )
 
@@ -70,6 +74,9 @@ class XmlSyntax(CallSyntax):
 
     def is_in_value(self, body: str) -> bool:
         return "<parameter=" in body and not body.rstrip().endswith(("</function>", "</parameter>"))
+
+    def bare_start(self, name: str) -> str:
+        return f"<function={name}>"
 
 
 class KeyValueSyntax(CallSyntax):

@@ -67,6 +67,8 @@ class Syntax(NamedTuple):
     """Whether a body starts as a call does. If not, its opening tag was only mentioned."""
     is_in_value: Callable[[str], bool]
     """Whether a body ends within an argument, where a marker is the code's own text."""
+    bare_start: str
+    """The start of a body, which at the start of a line opens a call whose tag was left out."""
 
 
 class TagScanner(ChatScanner):
@@ -82,7 +84,8 @@ class TagScanner(ChatScanner):
         self._end_of_call, self._before_outputs = end_of_call, before_outputs.strip()
         self._syntax = syntax
         words = {*self._markers, end_of_call, THINK, END_THINK, *_SYSTEM_TURNS, *_MODEL_TURNS}
-        super().__init__(words - {""})
+        super().__init__((words | {syntax.bare_start}) - {""})
+        self._lead = ""  # The word that opened the call, if it is part of the body.
         self._is_in_prompt = False
         self._open: tuple[Kind, int] | None = None
         self._starts_line, self._n_quoted = False, 0
@@ -92,7 +95,14 @@ class TagScanner(ChatScanner):
         if word in _SYSTEM_TURNS or word in _MODEL_TURNS:
             self._is_in_prompt = word in _SYSTEM_TURNS and start <= _LONGEST_BOS and not self._open
             return False
-        return self._is_in_prompt or self._on_marker(word, before, start)
+        if self._is_in_prompt:
+            return True
+        if word != self._syntax.bare_start:
+            return self._on_marker(word, self._lead + before, start)
+        if self._open or before[-1:] not in ("", "\n"):
+            return False
+        self._open, self._n_quoted, self._lead = ("cell", start), 0, word
+        return True
 
     def _on_marker(self, word: str, before: str, start: int) -> bool:
         markers = self._markers
@@ -150,7 +160,7 @@ class TagScanner(ChatScanner):
                 block = self._unclosed_call(body, position)
             (self._found if self._drafts is None else self._drafts).append(block)
             self._has_called = block.end == position or has_closer
-        self._open = None
+        self._open, self._lead = None, ""
 
     def _call(self, body: str, end: int) -> Block:
         assert self._open
@@ -170,7 +180,7 @@ class TagScanner(ChatScanner):
         blocks = list(self._drafts or [])
         if not self._open:
             return blocks
-        kind, start = self._open
+        (kind, start), before = self._open, self._lead + before
         if kind == "cell" and self._without_ending(before) != before:
             return [*blocks, self._unclosed_call(before, end)]
         return [*blocks, Block(kind, before, start, end, closed=False)]

@@ -30,6 +30,7 @@ WORDS = [
 ]
 WORDS += ["<|im_end|>", "<|call|>", "<|end|>", "<|start|>", "<|message|>", "<|observation|>", "\n"]
 WORDS += ['{"a": "', "<function=f>", "<parameter=code>", "f<arg_key>", " to=python", "x", "<"]
+WORDS += ["<function=run_python>", "<|system|>", "<|assistant|>"]
 texts = st.lists(st.sampled_from(WORDS), max_size=12).map("".join)
 
 
@@ -79,6 +80,10 @@ def test_whatever_is_printed_reads_back_as_one_output(name, printed):
         ("hermes", f"<think>{HERMES.call('run_python', '1')}</think>{HERMES.reply('2')}", ["2"]),
         ("hermes", f"<think>So: {HERMES.reply('1')}", ["1"]),
         ("qwen-xml", XML.reply("1").replace("</parameter>\n", ""), ["1"]),
+        ("qwen-xml", XML.reply("1").replace("</function>", "</parameter>\n</function>"), ["1"]),
+        ("qwen-xml", "So:\n" + XML.reply("1", "2").replace("<tool_call>\n", ""), ["1", "2"]),
+        ("qwen-xml", XML.reply("1")[12:].replace("\n</tool_call>", ""), ["1"]),
+        ("qwen-xml", "I write <function=run_python> first.<|im_end|>", []),
         ("qwen-xml", XML.reply("1").replace("=code", "=source"), ["could not be read"]),
         ("glm", GLM.reply("1", name="search"), ["no tool"]),
         ("harmony", " to=python<|channel|>commentary<|message|>1<|call|>", ["1"]),
