@@ -98,7 +98,7 @@ class Episode:
         reply, said = self._begin_reply(), point.reply
         text = "" if said.ids else said.text
         chunk = Chunk(text, said.ids, said.logprobs, None, point.reply_tokens, said.reasoning)
-        reply.add(replace(chunk, delta=point.reply_message))
+        reply.add(replace(chunk, delta=point.reply_message, finish="stop"))
         if point.is_reply_whole or reply.is_over:
             self._finish_reply(End.ANSWER)
         elif point.reply_message:  # A message cannot be continued.

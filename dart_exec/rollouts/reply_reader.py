@@ -212,7 +212,10 @@ class MessageReader(ReplyReader):
     def add(self, chunk: Chunk) -> None:
         self._reasoning += chunk.reasoning
         self._read(chunk.text)
-        add_delta(self._pieces, chunk.delta or {})
+        if chunk.finish and not self._pieces:  # A whole message: its items are not pieces to join.
+            self._pieces = dict(chunk.delta or {})
+        else:
+            add_delta(self._pieces, chunk.delta or {})
         functions = (e.get("function") or {} for e in (chunk.delta or {}).get("tool_calls") or ())
         arguments = "".join(str(each.get("arguments") or "") for each in functions)
         self._count(chunk.reasoning + chunk.text + arguments, chunk.n_tokens)

@@ -195,3 +195,13 @@ def test_the_command_holds_a_contest(contestants, tmp_path):
     record = rows_in(done.stdout)[0]["dart_exec_solve"]
     assert (record["majority"], record["rollouts"][-1]["end"]) == ("7", "deadline")
     assert done.stderr.endswith("dart-exec: majority vote 100.0%\n")
+
+
+def test_the_items_of_a_message_that_came_whole_stay_apart():
+    blocks = [{"type": "thinking", "thinking": word, "signature": word} for word in "ab"]
+    engine = Engine([calling({"code": "1"}, thinking_blocks=blocks), saying("1")])
+    with engine.serving() as client:
+        backend = ChatBackend(client, "m", stream=False)
+        paused = RolloutLoop(backend, "hermes", max_tokens=4).run("Q")
+        RolloutLoop(backend, "hermes").run("Q", resume=paused)
+    assert engine.requests[1]["messages"][1]["thinking_blocks"] == blocks
