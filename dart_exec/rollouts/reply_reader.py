@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ..dialects.calls import json_arguments
 from ..dialects.dialect import CallFinder, Dialect
 from ..errors import BackendError
 from ..transcripts.blocks import Call
@@ -205,7 +206,8 @@ class MessageReader(ReplyReader):
     def __init__(
         self, stops: Sequence[str], dialect: Dialect, may_call: bool, first_id: int
     ) -> None:
-        super().__init__(Cuts(stops=stops))
+        self._opener = dialect.markers.input_begin if dialect.is_native and may_call else ""
+        super().__init__(Cuts(stops=stops, markers=[self._opener] if self._opener else ()))
         self._dialect, self._may_call, self._first_id = dialect, may_call, first_id
         self._pieces: dict[str, Any] = {}
 
@@ -223,7 +225,29 @@ class MessageReader(ReplyReader):
     def finish(self, has_ended: bool) -> None:
         if self.is_over or not self._may_call:
             self._pieces.pop("tool_calls", None)
+        elif has_ended and not self._pieces.get("tool_calls"):
+            self._take_calls_from_text()
         super().finish(has_ended)
         said = self.segment()
         self.message = finished_message(self._pieces, said.text, said.reasoning, self._first_id)
         self.calls = self._dialect.read_tool_calls(self.message.get("tool_calls", ()))
+
+    def take_text(self) -> str:
+        # A call in the text is shown once it runs, like any other.
+        return "" if self._has_opener() and not self.is_over else super().take_text()
+
+    def _has_opener(self) -> bool:
+        return bool(self._opener) and self._opener in self._text
+
+    def _take_calls_from_text(self) -> None:
+        """A server leaves a call in the text if it cannot parse it, or has no parser."""
+        if not self._has_opener():
+            return
+        blocks = self._dialect.blocks(self._text + self._dialect.end_of_call)
+        if found := [(block.start, block.tool_call) for block in blocks if block.tool_call]:
+            self._cut = found[0][0]
+            self._pieces["tool_calls"] = [self._entry(call) for _, call in found]
+
+    def _entry(self, call: Call) -> dict[str, Any]:
+        arguments = "{}" if call.error else json_arguments(call.code)
+        return {"function": {"name": call.name or self._dialect.tool_name, "arguments": arguments}}

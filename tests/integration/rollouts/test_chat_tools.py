@@ -8,6 +8,7 @@ import threading
 import openai
 import pytest
 from engines import Engine, calling, saying
+from formats import FAMILIES
 from hypothesis import given
 from hypothesis import strategies as st
 from properties import seeded
@@ -205,3 +206,20 @@ def test_the_items_of_a_message_that_came_whole_stay_apart():
         paused = RolloutLoop(backend, "hermes", max_tokens=4).run("Q")
         RolloutLoop(backend, "hermes").run("Q", resume=paused)
     assert engine.requests[1]["messages"][1]["thinking_blocks"] == blocks
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_calls_that_the_server_left_in_the_text_are_answered(stream):
+    hermes = FAMILIES["hermes"]
+    text = "So:" + hermes.call("run_python", "6 * 7") + '\n<tool_call>\n{"name": \n</tool_call>'
+    engine = Engine([saying(text), saying("No <tool_call> is needed.")])
+    with engine.serving() as client:
+        *events, rollout = RolloutLoop(ChatBackend(client, "m", stream=stream), "hermes").stream(
+            "Q"
+        )
+    _, called, good, broken = engine.requests[1]["messages"]
+    assert (called["content"], len(called["tool_calls"]), good["content"]) == ("So:", 2, "42")
+    assert "could not be read" in broken["content"]
+    assert "".join(event for event in events if isinstance(event, str)) == rollout.text
+    assert rollout.text.count("6 * 7") == 1
+    assert rollout.text.endswith("No <tool_call> is needed.")
