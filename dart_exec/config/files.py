@@ -73,7 +73,7 @@ def _parse(text: str) -> dict[str, Any]:
         data = json.loads(text, object_pairs_hook=_unique)
     except RecursionError:
         raise ConfigError(f"It nests deeper than {MAX_NESTING} levels.") from None
-    except json.JSONDecodeError:
+    except ValueError:  # Also for a number with too many digits, which YAML refuses in words.
         data = _parse_yaml(text)
     if not isinstance(data, dict) or not data:
         raise ConfigError("It must hold settings, such as `timeout: 5`.")

@@ -10,7 +10,7 @@ from ..transcripts.blocks import Call
 MAX_CELL_CHARS = 1_000_000
 TOOL_NAME = "run_python"
 
-_FENCED = re.compile(r"\A\s*(`{3,})(?:i?python3?|py)?[ \t]*\r?\n(.*?)\n?\1\s*\Z", re.I | re.S)
+_FENCE_OPENING = re.compile(r"\s*(`{3,})(?:(?:i?python3?|py)\b)?[ \t]*(?:\r?\n)?", re.IGNORECASE)
 # Not strict, because models put raw line breaks in their strings.
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -54,7 +54,9 @@ def tool_call(tool_name: str, name: object, arguments: object, example: str, id_
 
 def unfenced(code: str) -> str:
     """Models that have also learnt Markdown put a fence around the argument."""
-    return match[2] if "```" in code[:200] and (match := _FENCED.match(code)) else code
+    if match := _FENCE_OPENING.match(code):
+        return code[match.end() :].rstrip().removesuffix(match[1]).removesuffix("\n")
+    return code
 
 
 def _seconds(value: Any) -> float | None:

@@ -72,6 +72,10 @@ def same(references: list[str], answer: str, is_stated: bool = True) -> bool:
     answers, bases = _read(answer, is_stated), _BASE.findall(answer)
     # math-verify drops a numeral's base.
     references = [each for each in references if not bases or _BASE.findall(each) in ([], bases)]
+    if "%" not in answer:  # The sign may be left out, or spelt as a word.
+        references += [re.sub(r"\\?%", "", each) for each in references if "%" in each]
+    elif not any("%" in each for each in references):
+        answers += _read(re.sub(r"\\?%", "", answer), is_stated)
     return any(_agree(a, b) for each in references for a in _read(each) for b in answers)
 
 

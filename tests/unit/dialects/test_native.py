@@ -72,6 +72,7 @@ def test_whatever_is_printed_reads_back_as_one_output(name, printed):
     [
         ("hermes", HERMES.reply("```python\n1\n```"), ["1"]),
         ("hermes", HERMES.reply("1").replace("\n</tool_call>", ""), ["1"]),
+        ("hermes", HERMES.reply("```python\n1", "```python 2```"), ["1", "2"]),
         ("hermes", HERMES.reply("1", name="search"), ["no tool 'search'"]),
         ("hermes", HERMES.reply("1", "2").replace('"1"', '"1'), ["could not be read", "2"]),
         ("hermes", "<tool_call>\nprint(1)\n</tool_call>", ["could not be read"]),
