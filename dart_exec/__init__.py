@@ -17,6 +17,7 @@ from .errors import (
 from .exec import exec_cells
 from .execution.executor import Executor
 from .execution.session import Session
+from .execution.tool import Tool
 from .execution.tool_helpers import RUN_PYTHON_TOOL, execute_with_timeout, run_python
 from .grading.answers import extract_answer
 from .grading.grader import Grader
@@ -57,6 +58,7 @@ __all__ = [
     "Segment",
     "Session",
     "Status",
+    "Tool",
     "TransformersBackend",
     "VLLMBackend",
     "__version__",

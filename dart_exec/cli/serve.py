@@ -35,12 +35,14 @@ def serve(
     max_body_mb: Annotated[
         int, Option(min=1, help="MiB in a request, and in the files fetched.")
     ] = 64,
-    max_sessions: Annotated[int, Option(min=1, help="Live sessions of `/execute`.")] = 1024,
+    max_sessions: Annotated[
+        int, Option(min=1, help="Live sessions of `/execute` and `/mcp`.")
+    ] = 1024,
     idle_seconds: Annotated[
         float, Option(min=0.1, help="After which a live session expires.")
     ] = 1800,
 ) -> None:
-    """Serve SandboxFusion's and NeMo-Skills' HTTP protocols."""
+    """Serve SandboxFusion's and NeMo-Skills' protocols, and MCP, over HTTP."""
     for module in ("fastapi", "uvicorn", "prometheus_client"):
         require(module, "serve")
     from ..serving import app, guard, service

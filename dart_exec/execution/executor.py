@@ -14,6 +14,7 @@ from ..result import CellResult
 from ..support.threads import in_order, in_thread
 from .runtime import Runtime
 from .session import Session
+from .tool import Tool
 from .workers import sessions_at_once
 
 Item = TypeVar("Item")
@@ -63,6 +64,12 @@ class Executor:
             keep_results: Whether `session.results` is filled. Turn it off if it may live for days.
         """
         return Session(self, self._started(), seed, max_memory_mb, keep_results)
+
+    def tool(self, name: str | None = None, *, seed: int | None = None) -> Tool:
+        """One session as a function for a framework. Its name is by default `tool_name`."""
+        cfg = self.cfg
+        cfg.tool_name = name or cfg.tool_name
+        return Tool(partial(self.session, seed, keep_results=False), cfg)
 
     def run_script(self, code: str, stdin: str = "", timeout: float | None = None) -> CellResult:
         """Run `code` as `python file.py` would, in an empty folder and under the same limits."""

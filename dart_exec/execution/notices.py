@@ -20,14 +20,14 @@ _AFTERMATH = {
     Recovery.REPLAYED: "Its changes are lost; earlier cells are run again to restore variables.",
     Recovery.RESET: "All variables were lost; define them again.",
 }
-_LOST_BEFORE = "The session was restarted before this cell, and all earlier variables were lost."
+LOST_BEFORE = "The session was restarted before this cell, and all earlier variables were lost."
 
 
 def to_result(outcome: Outcome, *, is_script: bool = False) -> CellResult:
     """A script is told nothing of variables, since it has no session to keep them in."""
     end, recovery = outcome.end, None if is_script else outcome.recovery
     if isinstance(end, Reply):
-        reply, status, notice = end, _STATUSES[end.status], _LOST_BEFORE if recovery else ""
+        reply, status, notice = end, _STATUSES[end.status], LOST_BEFORE if recovery else ""
     else:
         reply, status = Reply(status="error"), _STATUSES.get(end.cause, Status.CRASHED)
         notice = f"{_reason(end)} {_AFTERMATH[recovery]}" if recovery else _reason(end)

@@ -67,7 +67,14 @@ def math_config() -> CodeExecCfg:
 
 
 def run_python(code: str, timeout: float = 20) -> str:
-    """Run `code` in a new session, and return its output as a model should read it."""
+    """Run Python code, and return what it prints. Each call starts afresh.
+
+    math, sympy, numpy (as np) and scipy are available.
+
+    Args:
+        code: The code to run.
+        timeout: Seconds allowed.
+    """
     with shared_executor(math_config()).session() as session:
         return math_config().render(session.run(code, timeout))
 

@@ -7,9 +7,10 @@ import resource
 import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from types import FrameType
+from typing import Any
 
 import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
@@ -17,6 +18,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ..errors import ConfigError, InputError
 from . import nemo_skills, sandbox_fusion
+from .connections import Watchdog
 from .guard import check_caller
 from .intake import Answer, Intake, respond
 from .live_sessions import LiveSessions
@@ -30,11 +32,13 @@ _KEEP_ALIVE_SECONDS = 620
 
 def create_app(service: Service) -> FastAPI:
     intake, sessions = Intake(service), LiveSessions(service)
+    mcp = _mcp_route(service, intake, sessions)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         expiry = asyncio.create_task(sessions.expire_forever())
-        yield
+        async with mcp.running() if mcp else nullcontext():
+            yield
         expiry.cancel()
 
     async def guard(request: Request) -> None:
@@ -78,6 +82,14 @@ def create_app(service: Service) -> FastAPI:
             raise Refusal(404, "There is no such session.")
         return respond({"message": "The session is deleted."})
 
+    @app.post("/sessions/{name:path}/fork")
+    async def fork_session(name: str, request: Request) -> Response:
+        handle = partial(nemo_skills.fork, sessions, name)
+        return await _answer(intake.serve(request, nemo_skills.Fork, handle))
+
+    if mcp:
+        app.add_route("/mcp", mcp)
+
     @app.get("/health")
     async def health() -> Response:
         await asyncio.to_thread(service.check_health)
@@ -88,6 +100,15 @@ def create_app(service: Service) -> FastAPI:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return app
+
+
+def _mcp_route(service: Service, intake: Intake, sessions: LiveSessions) -> Any:
+    try:
+        from .mcp_http import McpRoute
+    except ImportError as error:
+        _log.info("/mcp is not served, for lack of the 'mcp' extra: %s", error)
+        return None
+    return McpRoute(service, intake, sessions)
 
 
 async def _answer(work: Awaitable[Answer]) -> Response:
@@ -103,7 +124,15 @@ async def _answer(work: Awaitable[Answer]) -> Response:
 
 
 class _Server(uvicorn.Server):
-    """uvicorn's server, which a second Ctrl-C stops at once."""
+    """uvicorn's server, which drops stalled clients, and which a second Ctrl-C stops at once."""
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        watchdog = Watchdog(self.server_state.connections, lambda: self.should_exit)
+        watching = asyncio.create_task(watchdog.watch())
+        try:
+            await super().serve(sockets)
+        finally:
+            watching.cancel()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit and sig == signal.SIGINT:
@@ -122,6 +151,7 @@ def serve(service: Service, host: str, port: int, on_ready: Callable[[int], None
         create_app(service),
         log_level="warning",
         backlog=backlog,
+        ws="none",
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
     with (

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Request, Response
@@ -34,15 +35,21 @@ class Intake:
         kind: type[Model],
         handle: Callable[[Model], Coroutine[None, None, Answer]],
     ) -> Answer:
+        async with self.admitted(request) as body:
+            if body and "json" not in request.headers.get("content-type", "").partition(";")[0]:
+                raise Refusal(415, "Send JSON, with Content-Type: application/json.")
+            return await _unless_hung_up(request, handle(_parsed(kind, body or bytearray(b"{}"))))
+
+    @asynccontextmanager
+    async def admitted(self, request: Request) -> AsyncIterator[bytearray]:
+        """The request's body. It counts against the bounds until the block ends."""
         if self._requests >= self._options.max_queue:
             raise overloaded(f"{self._requests} requests are waiting")
-        if "json" not in request.headers.get("content-type", "").partition(";")[0]:
-            raise Refusal(415, "Send JSON, with Content-Type: application/json.")
         self._requests += 1
         body = bytearray()
         try:
             await self._read(request, body)
-            return await _unless_hung_up(request, handle(_parsed(kind, body)))
+            yield body
         finally:
             self._requests -= 1
             self._bytes -= len(body)

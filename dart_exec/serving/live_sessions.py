@@ -10,6 +10,7 @@ from ..errors import ExecutorError
 from ..execution.session import Session
 from .service import Refusal, Service, overloaded
 
+LONGEST_NAME = 200
 _REMEMBERED_LOSSES = 100_000
 
 
@@ -40,11 +41,7 @@ class LiveSessions:
 
     @asynccontextmanager
     async def use(self, name: str) -> AsyncIterator[Live]:
-        while name not in self._live and len(self._live) >= self._options.max_live_sessions:
-            idle = [name for name, live in self._live.items() if not live.users]
-            if not idle:
-                raise overloaded(f"all {len(self._live)} sessions are busy")
-            await self._lose(min(idle, key=lambda name: self._live[name].used_at))
+        await self._make_room(name)
         if name not in self._live:
             was_lost = name in self._lost
             self._lost.pop(name, None)
@@ -62,6 +59,24 @@ class LiveSessions:
             live.users -= 1
             live.used_at = time.monotonic()
 
+    async def fork(self, name: str, new_name: str, seed: int | None) -> None:
+        if name not in self._live:
+            raise Refusal(404, "There is no such session.")
+        async with self.use(name) as parent:
+            try:
+                branch = await parent.session.afork(seed)
+            except ExecutorError as error:
+                raise Refusal(409, str(error)) from None
+            try:
+                await self._make_room(new_name)
+                if new_name in self._live:
+                    raise Refusal(409, "A session of that name exists already.")
+            except BaseException:
+                await branch.aclose()
+                raise
+            self._lost.pop(new_name, None)
+            self._live[new_name] = Live(branch, parent.has_lost_state)
+
     async def delete(self, name: str) -> bool:
         self._lost.pop(name, None)
         if live := self._live.pop(name, None):
@@ -72,9 +87,18 @@ class LiveSessions:
         limit = self._options.idle_seconds
         while True:
             await asyncio.sleep(min(limit / 2, 5))
-            for name in [name for name, idle in self.idle_seconds().items() if idle > limit]:
-                if (live := self._live.get(name)) and not live.users:
+            for name in list(self._live):
+                # Each is judged at its turn: closing the ones before it has let requests in.
+                live = self._live.get(name)
+                if live and not live.users and time.monotonic() - live.used_at > limit:
                     await self._lose(name)
+
+    async def _make_room(self, name: str) -> None:
+        while name not in self._live and len(self._live) >= self._options.max_live_sessions:
+            idle = [name for name, live in self._live.items() if not live.users]
+            if not idle:
+                raise overloaded(f"all {len(self._live)} sessions are busy")
+            await self._lose(min(idle, key=lambda name: self._live[name].used_at))
 
     async def _lose(self, name: str) -> None:
         live = self._live.pop(name)

@@ -1,39 +1,56 @@
-"""One stateful Python session for an assistant, over MCP's stdio transport."""
+"""The tools that an MCP client gets, and the server of one session over stdio."""
 
-from mcp.server.mcpserver import Image, MCPServer
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
+from ..config import CodeExecCfg
+from ..config.tool_schema import tool_description
+from ..dialects.calls import unfenced
 from ..errors import DartExecError
 from ..execution.executor import Executor
+from ..result import CellResult
 from ..support.version import __version__
 
+Headers = Mapping[str, str]
 
-def serve(executor: Executor) -> None:
-    list(executor.map([["pass"]]))  # So that a config that cannot work fails now.
+
+def make_server(
+    cfg: CodeExecCfg,
+    run: Callable[[Headers, str], Awaitable[CellResult]],
+    forget: Callable[[Headers], Awaitable[object]],
+) -> MCPServer[Any]:
+    """`run` and `forget` find the client's session by the request's headers."""
     server = MCPServer("dart-exec", version=__version__, log_level="WARNING")
-    cfg, session = executor.cfg, executor.session(keep_results=False)
-    loaded = f" This has been run already:\n{cfg.preamble}" if cfg.preamble else ""
+    figures = "\nIt also returns the matplotlib figures shown." if cfg.max_image_bytes else ""
 
     @server.tool(
-        description=(
-            "Run Python code as a notebook cell. Variables are kept between calls. Returns what it"
-            " prints, its last expression and the matplotlib figures that it shows."
-            f" It may take {cfg.timeout:g} seconds.{loaded}"
-        ),
-        structured_output=False,
+        cfg.tool_name, description=tool_description(cfg) + figures, structured_output=False
     )
-    async def run_python(code: str) -> list[str | Image]:
+    async def run_python(code: str, context: Context) -> list[str | Image]:
         try:
-            result = await session.arun(code)
+            result = await run(context.headers or {}, unfenced(code))
         except DartExecError as error:  # MCP hides the words of any other kind.
             raise ToolError(str(error)) from error
         return [cfg.render(result), *(Image(data=png, format="png") for png in result.images)]
 
     @server.tool(description="Forget all variables and files, and start afresh.")
-    async def reset() -> str:
+    async def reset(context: Context) -> str:
+        await forget(context.headers or {})
+        return "The session is reset."
+
+    return server
+
+
+def serve(executor: Executor) -> None:
+    list(executor.map([["pass"]]))  # So that a config that cannot work fails now.
+    session = executor.session(keep_results=False)
+
+    async def forget(headers: Headers) -> None:
         nonlocal session
         old, session = session, executor.session(keep_results=False)
         await old.aclose()
-        return "The session is reset."
 
-    server.run("stdio")
+    make_server(executor.cfg, lambda headers, code: session.arun(code), forget).run("stdio")

@@ -1,15 +1,14 @@
 """NeMo-Skills' `/execute`: a cell in a named session, or a script."""
 
+import secrets
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ..result import CellResult, Recovery, Status, stderr_without_notice
+from ..result import CellResult, Recovery, Status, followed_by
 from .intake import Answer, Seconds
-from .live_sessions import LiveSessions
+from .live_sessions import LONGEST_NAME, LiveSessions
 from .service import Refusal, Service, script_stderr
-
-_LONGEST_NAME = 200
 
 
 class Execute(BaseModel):
@@ -22,6 +21,21 @@ class Execute(BaseModel):
     max_output_characters: Annotated[int, Field(ge=0)] = 1000
 
 
+class Fork(BaseModel):
+    """The body of a request to fork a session."""
+
+    session_id: Annotated[str, Field(min_length=1, max_length=LONGEST_NAME)] | None = None
+    seed: int | None = None
+
+
+async def fork(sessions: LiveSessions, name: str, request: Fork) -> Answer:
+    # A load balancer that goes by the part before `~` sends the branch to its parent's server.
+    root = name.partition("~")[0][: LONGEST_NAME - 17]
+    new_name = request.session_id or f"{root}~{secrets.token_hex(8)}"
+    await sessions.fork(name, new_name, request.seed)
+    return {"session_id": new_name}
+
+
 def failure(message: str) -> Answer:
     """The client reads any JSON as a result, and may show it to the model."""
     stderr = f"Sandbox error, not caused by the code: {message}\n"
@@ -32,16 +46,18 @@ async def execute(
     service: Service, sessions: LiveSessions, name: str | None, request: Execute
 ) -> Answer:
     arguments = request.generated_code, service.timeout(request.timeout), request.std_input or ""
-    if request.language == "python":
+    if request.language in ("python", "python3"):
         async with service.worker(), service.script_session() as session:
             result = await service.measured(session.arun(*arguments))
-        is_ok = result.exit_code == 0
+        is_ok = result.status is not Status.TIMEOUT  # A script has completed, however it exits.
         notice = "Execution timed out.\n" if result.status is Status.TIMEOUT else ""
-        return _response(request, result, is_ok, script_stderr(result), notice, is_new=False)
+        return _response(
+            request, result, is_ok, (result.stdout, script_stderr(result)), notice, False
+        )
     if request.language != "ipython":
         raise Refusal(400, f"This server runs ipython and python, not {request.language!r:.80}.")
-    if not name or len(name) > _LONGEST_NAME:
-        raise Refusal(400, f"ipython needs an X-Session-ID of 1 to {_LONGEST_NAME} characters.")
+    if not name or len(name) > LONGEST_NAME:
+        raise Refusal(400, f"ipython needs an X-Session-ID of 1 to {LONGEST_NAME} characters.")
     async with sessions.use(name) as live, service.worker():
         result = await service.measured(live.session.arun(*arguments))
         # The client answers this by replaying its history, which would run cells twice otherwise.
@@ -50,13 +66,18 @@ async def execute(
         is_new = is_lost and result.status in (Status.OK, Status.ERROR)
         live.has_lost_state = is_lost and not is_new
     notice = f"{result.notice}\n" if result.notice else ""
-    return _response(
-        request, result, result.status is Status.OK, stderr_without_notice(result), notice, is_new
-    )
+    # IPython prints a traceback to standard output.
+    streams = followed_by(result.stdout, result.traceback), result.raw_stderr or ""
+    return _response(request, result, result.status is Status.OK, streams, notice, is_new)
 
 
 def _response(
-    request: Execute, result: CellResult, is_ok: bool, stderr: str, notice: str, is_new: bool
+    request: Execute,
+    result: CellResult,
+    is_ok: bool,
+    streams: tuple[str, str],
+    notice: str,
+    is_new: bool,
 ) -> Answer:
     def cut(text: str) -> str:
         limit = request.max_output_characters
@@ -65,7 +86,7 @@ def _response(
     failed = "timeout" if result.status is Status.TIMEOUT else "error"
     return {
         "process_status": "completed" if is_ok else failed,
-        "stdout": cut(result.stdout),
-        "stderr": cut(stderr) + notice,
+        "stdout": cut(streams[0]),
+        "stderr": cut(streams[1]) + notice,
         "new_session_created": is_new,
     }

@@ -31,8 +31,8 @@ class Server:
 
 
 @contextmanager
-def serving(*flags, **options):
-    command = [sys.executable, "-m", "dart_exec", "serve", "--port", "0", *map(str, flags)]
+def serving(*flags, program=("-m", "dart_exec"), **options):
+    command = [sys.executable, *program, "serve", "--port", "0", *map(str, flags)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
         try:
             ready = next((line for line in process.stderr if "serving on" in line), None)

@@ -1,5 +1,6 @@
 """Real tokenizers and models that are small enough for a test."""
 
+import importlib.util
 from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -7,16 +8,18 @@ SPECIAL = "start end message channel call return user assistant system observati
 ADDED = "think tool_call tool_response arg_key arg_value"
 
 
-def chat_tokenizer(template):
+def chat_tokenizer(template, vocab_size=None):
     """SmolLM2's, with the control tokens of the chat formats and one of TRL's real templates."""
     import transformers
-    import trl
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    folder = Path(importlib.util.find_spec("trl").origin).with_name("chat_templates")
+    source = (folder / f"{template}.jinja").read_text("utf-8")
+    if vocab_size:  # The logits are most of a tiny model's work.
+        tokenizer = tokenizer.train_new_from_iterator([source], vocab_size, show_progress=False)
     tokenizer.add_tokens([f"<|{word}|>" for word in SPECIAL.split()], special_tokens=True)
     tokenizer.add_tokens([f"<{slash}{word}>" for word in ADDED.split() for slash in ("", "/")])
-    folder = Path(trl.__file__).with_name("chat_templates")
-    tokenizer.chat_template = (folder / f"{template}.jinja").read_text("utf-8")
+    tokenizer.chat_template = source
     return tokenizer
 
 

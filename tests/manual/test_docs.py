@@ -100,7 +100,7 @@ CONSTANTS = {
     "__version__": "The version, as a string.",
     "RUN_PYTHON_TOOL": "The JSON schema of `run_python`, as a chat API's `tools` takes it.",
 }
-NO_CONSTRUCTOR_SHOWN = ("Backend", "CodeExecCfg", "Session")
+NO_CONSTRUCTOR_SHOWN = ("Backend", "CodeExecCfg", "Session", "Tool")
 REFERENCES = {
     "api.md": api_reference,
     "settings.md": settings_reference,

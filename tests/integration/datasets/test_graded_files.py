@@ -102,7 +102,7 @@ def test_the_first_releases_files_are_graded_exported_compared_and_viewed(tmp_pa
 def browser():
     webdriver = pytest.importorskip("selenium.webdriver")
     if not (driver := shutil.which("chromedriver")):
-        assert not os.environ.get("DART_EXEC_BROWSER"), "CI has lost its browser"
+        assert not os.environ.get("DART_EXEC_ALL_PROGRAMS"), "CI has lost its browser"
         pytest.skip("needs chromium and chromedriver")
     options = webdriver.ChromeOptions()
     flags = (

@@ -3,7 +3,9 @@ import base64
 import subprocess
 import sys
 
+import requests
 from mcp import Client, StdioServerParameters
+from servers import serving
 from support import cli, eventually
 
 PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, n]); plt.show()"
@@ -54,3 +56,35 @@ def test_sigterm_ends_it_while_stdin_is_open(tmp_path):
         process.terminate()
         assert process.wait(20)
     assert eventually(lambda: not list(tmp_path.iterdir()))
+
+
+def test_over_http_each_client_has_its_own_session_behind_the_token():
+    async def run(client, code):
+        return (await client.call_tool("run_python", {"code": code})).content[0].text
+
+    async def scenario(server):
+        url = server.url.replace("//", "//u:s3cret@")
+
+        def sessions():
+            return requests.get(url + "/sessions").json()["sessions"]
+
+        async with Client(url + "/mcp") as one, Client(url + "/mcp") as two:
+            assert "3 seconds" in (await one.list_tools()).tools[0].description
+            await run(one, "n = 1")
+            assert "NameError" in await run(two, "n")
+            assert (await run(one, "n"), len(sessions())) == ("1", 2)
+            async with Client(url + "/mcp") as three:
+                await run(three, "1")  # There is room for two, so the longest idle makes way.
+            assert len(sessions()) == 1
+            assert "variables were lost" in await run(two, "2")
+            await one.call_tool("reset", {})
+            assert "NameError" in await run(one, "n")
+        assert not sessions()
+
+    flags = "--max-sessions", 2, "--max-timeout", 3, "--max-body-mb", 1
+    with serving(*flags, env={"DART_EXEC_TOKEN": "s3cret"}) as server:
+        asyncio.run(scenario(server))
+        token = {"Authorization": "Bearer s3cret"}
+        assert server.post("/mcp").status_code == 401
+        assert server.post("/mcp", token | {"Origin": "https://page.example"}).status_code == 403
+        assert server.post("/mcp", token, filler="x" * 2**20).status_code == 413

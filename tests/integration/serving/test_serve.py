@@ -1,12 +1,18 @@
 """NeMo-Skills' protocol, and the server itself."""
 
+import json
+import os
+import shutil
 import signal
+import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
 import pytest
 import requests
-from servers import serving
-from support import SPIN, cli, eventually
+from servers import Server, serving
+from support import SPIN, cli, eventually, manual_blocks
 
 
 @pytest.fixture(scope="module")
@@ -165,3 +171,75 @@ def test_health_fails_when_the_scratch_folder_cannot_be_written(tmp_path):
         scratch.touch()
         assert server.get("/health").status_code == 503
         assert server.post("/run_code", code="print(6 * 7)").json()["status"] == "SandboxError"
+
+
+def test_failures_are_answered_as_nemo_skills_expects(server):
+    script = server.post("/execute", generated_code="1 / 0", language="python3").json()
+    assert (script["process_status"], "ZeroDivisionError" in script["stderr"]) == (
+        "completed",
+        True,
+    )
+    failed = server.execute("e", "print(1); 1 / 0")
+    assert (failed["process_status"], failed["stderr"]) == ("error", "")
+    assert failed["stdout"].startswith("1\nTraceback")
+
+
+def test_a_live_session_is_forked(server):
+    server.execute("p", "n = [1]")
+    branch = requests.post(server.url + "/sessions/p/fork").json()["session_id"]
+    assert server.execute(branch, "n.append(2); n") == answer("completed", "[1, 2]\n")
+    assert server.execute("p", "n")["stdout"] == "[1]\n"
+    assert server.post("/sessions/nobody/fork").status_code == 404
+    assert server.post("/sessions/p/fork", session_id=branch).status_code == 409
+
+
+def test_clients_that_do_not_read_or_speak_are_dropped_and_do_not_block_sigterm():
+    quick = (
+        "import dart_exec.serving.connections as c; c.STALL_SECONDS = 1; import dart_exec.__main__"
+    )
+    body = json.dumps({"code": "print('x' * 15_000_000)"})
+    head = f"POST /run_code HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
+    with serving(program=["-c", quick]) as server, ExitStack() as stack:
+
+        def connect(sent):
+            address = "127.0.0.1", int(server.url.rpartition(":")[2])
+            client = stack.enter_context(socket.create_connection(address, timeout=20))
+            client.sendall(sent.encode())
+            return client
+
+        for silent in [connect(""), connect(head)]:
+            with suppress(ConnectionResetError):
+                assert silent.recv(1) == b""
+        assert connect(f"{head}Content-Type: application/json\r\n\r\n{body}").recv(4) == b"HTTP"
+        server.process.terminate()
+        assert server.process.wait(20) == 0
+
+
+def test_behind_nginx_a_session_and_its_branches_stay_with_their_server(tmp_path):
+    if not shutil.which("nginx"):
+        assert not os.environ.get("DART_EXEC_ALL_PROGRAMS"), "CI has lost nginx"
+        pytest.skip("needs nginx")
+    [config] = manual_blocks("serving.md", "Several servers", "nginx")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        front = f"127.0.0.1:{free.getsockname()[1]}"
+    with serving() as one, serving() as two:
+        for name, each in (("node1", one), ("node2", two)):
+            config = config.replace(f"{name}:8080", each.url.removeprefix("http://"))
+        config = config.replace("listen 8080", f"listen {front}")
+        temporary = "".join(
+            f"{kind}_temp_path .;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        )
+        whole = f"daemon off; pid pid; events {{}} http {{ access_log off; {temporary} {config} }}"
+        (tmp_path / "conf").write_text(whole)
+        with subprocess.Popen(["nginx", "-p", tmp_path, "-c", "conf", "-e", "stderr"]) as nginx:
+            try:
+                proxy = Server(nginx, f"http://{front}")
+                assert eventually(proxy.is_listening)
+                for n in range(24):
+                    proxy.execute(f"s{n}", f"n = {n}")
+                    branch = proxy.post(f"/sessions/s{n}/fork").json()["session_id"]
+                    assert proxy.execute(branch, "n")["stdout"] == f"{n}\n"
+                    assert requests.delete(f"{proxy.url}/sessions/{branch}").status_code == 200
+                assert all(each.get("/sessions").json()["sessions"] for each in (one, two))
+            finally:
+                nginx.terminate()

@@ -1,0 +1,1 @@
+"""Adapters for trainers and agent frameworks. Each imports its framework only when it is used."""

@@ -1,0 +1,41 @@
+"""What the adapters share."""
+
+from functools import lru_cache
+
+from ..config import ConfigLike, as_config
+from ..errors import BackendError
+from ..execution.executor import Executor
+from ..grading.grader import Grader
+from ..rollouts.rollout import End, Rollout
+
+ExecutorLike = Executor | ConfigLike
+
+
+def executor_for(config: ExecutorLike) -> Executor:
+    """For an id or a path, one executor serves the whole process."""
+    if isinstance(config, Executor):
+        return config
+    return _named_executor(config) if isinstance(config, str) else _new_executor(config)
+
+
+@lru_cache(maxsize=8)
+def _named_executor(name: str) -> Executor:
+    return _new_executor(name)
+
+
+def _new_executor(config: ConfigLike) -> Executor:
+    cfg = as_config(config)
+    cfg.max_sessions = None  # The framework decides how many trajectories are under way.
+    return Executor(cfg)
+
+
+@lru_cache(maxsize=8)
+def named_grader(name: str) -> Grader:
+    return Grader(name)
+
+
+def checked(rollout: Rollout) -> Rollout:
+    """A failed request must stop the trainer, and not become a low reward."""
+    if rollout.end is End.BACKEND_ERROR:
+        raise BackendError(rollout.error)
+    return rollout

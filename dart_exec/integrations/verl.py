@@ -1,0 +1,165 @@
+"""For verl: our loop as an agent loop, a tool for its stock loop, and a reward function.
+
+The classes derive from none of verl's, whose constructors change between its releases.
+"""
+
+import asyncio
+import importlib
+import time
+import uuid
+import weakref
+from typing import Any
+
+from ..execution.tool import Tool
+from ..rollouts.backends.base import Chunk, Request
+from ..rollouts.loop import RolloutLoop
+from ..rollouts.rollout import End
+from .common import checked, executor_for, named_grader
+
+__all__ = ["AgentLoop", "PythonTool", "compute_score"]
+
+_MOST_ABORTS = 600
+
+
+class _Server:
+    """The backend of one trajectory: verl's server manager, which routes by the request's id."""
+
+    def __init__(self, manager: Any, tokenizer: Any, settings: Any, params: dict[str, Any]) -> None:
+        self._manager, self.tokenizer = manager, tokenizer
+        self._settings, self._params, self._id = settings, params, uuid.uuid4().hex
+        self.n_cut: int | None = None
+        self.has_logprobs, self.seconds = False, 0.0
+        self.extra_fields: dict[str, Any] = {}
+
+    async def generate(self, request: Request) -> Chunk:
+        assert request.ids is not None
+        if self.n_cut is None:  # verl's own loops also keep the end of a prompt that is too long.
+            self.n_cut = max(0, len(request.ids) - self._settings.prompt_length)
+        params = self._params | {"max_tokens": request.max_tokens}
+        if request.stop_ids:
+            params["stop_token_ids"] = list(request.stop_ids)
+        elif self._settings.name == "vllm":  # verl starts SGLang without a tokenizer.
+            params["stop"] = [*request.stop, *filter(None, [request.closer])]
+        began = time.monotonic()
+        output = await self._manager.generate(
+            request_id=self._id, prompt_ids=list(request.ids[self.n_cut :]), sampling_params=params
+        )
+        self.seconds += time.monotonic() - began
+        self.has_logprobs |= bool(output.log_probs)
+        fields = getattr(output, "extra_fields", {})
+        newest = {key: fields[key] for key in ("max_global_steps",) if key in fields}
+        self.extra_fields = fields | self.extra_fields | newest
+        reason = getattr(output, "stop_reason", None)
+        is_full = reason == "length" or len(output.token_ids) >= request.max_tokens
+        return Chunk(
+            ids=output.token_ids,
+            logprobs=output.log_probs or (),
+            finish="abort" if reason in ("abort", "aborted") else "length" if is_full else "stop",
+        )
+
+
+class AgentLoop:
+    """An agent loop in any dialect. verl makes one for each trajectory, from its config.
+
+    Args:
+        config: A config's id or path. One executor serves all of a worker's trajectories.
+    """
+
+    def __init__(
+        self,
+        trainer_config: Any,
+        server_manager: Any,
+        tokenizer: Any,
+        config: str = "hermes",
+        **_: object,
+    ) -> None:
+        self._trainer = trainer_config.config
+        self._manager, self._tokenizer = server_manager, tokenizer
+        self._executor = executor_for(config)
+
+    async def run(self, sampling_params: dict[str, Any], **row: Any) -> Any:
+        """One trajectory, whose session ends with it."""
+        settings = self._trainer.actor_rollout_ref.rollout
+        server = _Server(self._manager, self._tokenizer, settings, sampling_params)
+        loop = RolloutLoop(
+            server,
+            self._executor,
+            max_tokens=settings.response_length,
+            chat_template_kwargs=self._trainer.data.get("apply_chat_template_kwargs"),
+        )
+        prompt = [dict(message) for message in row["raw_prompt"]]
+        rollout = await loop.arun(prompt)
+        for _ in range(_MOST_ABORTS):
+            if rollout.end is not End.ABORTED:
+                break
+            await asyncio.sleep(1)  # The weights are being updated.
+            rollout = await loop.arun(prompt, resume=rollout)
+        tokens: dict[str, Any] = checked(rollout).for_verl()
+        del tokens["prompt_ids"][: server.n_cut]
+        if not server.has_logprobs:
+            tokens["response_logprobs"] = None
+        cell_seconds = sum(result.seconds for result in rollout.results)
+        ours: dict[str, Any] = {
+            "turn_scores": [],
+            "tool_rewards": [],
+            "dart_exec_end": rollout.end.value,
+        }
+        return importlib.import_module("verl.experimental.agent_loop.agent_loop").AgentLoopOutput(
+            **tokens,
+            multi_modal_data={},
+            num_turns=len(rollout.segments) + 1,
+            metrics={"generate_sequences": server.seconds, "tool_calls": cell_seconds},
+            extra_fields=server.extra_fields | ours,
+        )
+
+
+class PythonTool:
+    """A tool for verl's stock loop, with a session for each trajectory.
+
+    Args:
+        config: The tool's entry in verl's config. Its own `config` is our config's id or path.
+    """
+
+    def __init__(self, config: dict[str, Any], tool_schema: Any = None) -> None:
+        schemas = importlib.import_module("verl.tools.schemas")
+        self._response = schemas.ToolResponse
+        self.config, self._executor = config, executor_for(config.get("config", "hermes"))
+        own_schema = self._executor.tool().schema
+        self.tool_schema = tool_schema or schemas.OpenAIFunctionToolSchema(**own_schema)
+        self.name = self.tool_schema.function.name
+        # verl has no hook for a trajectory's end, but it then drops the trajectory's data.
+        self._tools = weakref.WeakKeyDictionary[Any, Tool]()
+
+    def get_openai_tool_schema(self) -> Any:
+        return self.tool_schema
+
+    async def create(self, instance_id: str | None = None, **_: object) -> tuple[str, Any]:
+        return instance_id or uuid.uuid4().hex, self._response()
+
+    async def execute(
+        self, instance_id: str, parameters: Any, *, agent_data: Any, **_: object
+    ) -> tuple[Any, float, dict[str, Any]]:
+        if agent_data not in self._tools:
+            self._tools[agent_data] = self._executor.tool(self.name)
+        arguments = parameters if isinstance(parameters, dict) else {}
+        return self._response(text=await self._tools[agent_data].acall(**arguments)), 0.0, {}
+
+    async def calc_reward(self, instance_id: str, **_: object) -> float:
+        return 0.0
+
+    async def release(self, instance_id: str, **_: object) -> None:
+        """verl calls this after each call, and so it must not end the session."""
+
+
+def compute_score(
+    data_source: object = None,
+    solution_str: str = "",
+    ground_truth: Any = None,
+    extra_info: dict[str, Any] | None = None,
+    config: str = "python",
+    **_: object,
+) -> float:
+    """1 if the response's answer is the ground truth, and else 0."""
+    has_finished = (extra_info or {}).get("dart_exec_end") in (End.ANSWER, None)
+    grader = named_grader(config)
+    return float(grader.is_correct(solution_str, ground_truth, has_finished=has_finished))

@@ -1,0 +1,59 @@
+"""Drops the connections that would hold the server's memory or descriptors for ever."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+_log = logging.getLogger(__name__)
+
+STALL_SECONDS = 30
+REPLY_SECONDS = 300
+MOST_UNSENT_BYTES = 2**28
+_TICK = 1
+
+
+@dataclass
+class _Wait:
+    """Since when a connection has been keeping us waiting, and when it last took some bytes."""
+
+    began: float
+    moved: float
+    n_unsent: int
+
+
+class Watchdog:
+    """uvicorn times out only the silence between two requests. This bounds the other waits."""
+
+    def __init__(self, connections: Collection[Any], is_stopping: Callable[[], bool]) -> None:
+        self._connections, self._is_stopping = connections, is_stopping
+        self._waits: dict[Any, _Wait] = {}
+
+    async def watch(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK)
+            self.sweep(time.monotonic())
+
+    def sweep(self, now: float) -> None:
+        waits = {}
+        for connection in self._connections:
+            n_unsent, cycle = connection.transport.get_write_buffer_size(), connection.cycle
+            is_between = cycle is None or cycle.response_complete
+            if n_unsent or (is_between and connection.timeout_keep_alive_task is None):
+                # A new request has a new cycle, and so a new wait.
+                wait = self._waits.get((connection, cycle)) or _Wait(now, now, n_unsent)
+                if n_unsent != wait.n_unsent:
+                    wait.moved, wait.n_unsent = now, n_unsent
+                waits[connection, cycle] = wait
+        self._waits = waits
+        total = sum(wait.n_unsent for wait in waits.values())
+        longest = STALL_SECONDS if self._is_stopping() else REPLY_SECONDS
+        for (connection, _), wait in sorted(waits.items(), key=lambda item: item[1].moved):
+            is_crowding = total > MOST_UNSENT_BYTES and wait.n_unsent and wait.moved < now
+            if is_crowding or now - wait.moved > STALL_SECONDS or now - wait.began > longest:
+                if wait.n_unsent:
+                    _log.warning("A client did not read its reply, and is dropped.")
+                total -= wait.n_unsent
+                connection.transport.abort()

@@ -1,0 +1,102 @@
+"""MCP over streamable HTTP, as one more route of the server, with a session for each client."""
+
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+
+from fastapi import Request, Response
+from mcp.server.transport_security import TransportSecuritySettings
+from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from starlette.types import Message, Receive, Scope, Send
+
+from ..dialects.calls import json_object
+from ..dialects.wording import joined
+from ..errors import ExecutorError
+from ..execution.notices import LOST_BEFORE
+from ..result import CellResult
+from .guard import check_caller
+from .intake import Intake, respond
+from .live_sessions import LONGEST_NAME, LiveSessions
+from .mcp_server import Headers, make_server
+from .service import Refusal, Service
+
+_UNSUPPORTED_VERSION = -32022
+_SERVER_ERROR = -32000
+
+
+class McpRoute:
+    """An ASGI app that holds a request to the server's guard and bounds, and hands it to MCP's."""
+
+    def __init__(self, service: Service, intake: Intake, sessions: LiveSessions) -> None:
+        self._service, self._intake, self._sessions = service, intake, sessions
+        self._cfg = replace(service.cfg, timeout=service.timeout(service.cfg.timeout))
+        server = make_server(self._cfg, self._run, lambda headers: sessions.delete(_name(headers)))
+        server.streamable_http_app(
+            json_response=True,
+            max_request_body_size=service.options.max_body_bytes,
+            session_idle_timeout=service.options.idle_seconds,
+            # Our guard has checked the host, and knows when any host is right.
+            transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+        )
+        self._manager = server.session_manager
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return self._manager.run()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            check_caller(request, self._service.options)
+            async with self._intake.admitted(request) as body:
+                if not (response := _own_answer(request, body)):
+                    return await self._hand_on(request, bytes(body), send)
+        except Refusal as refusal:
+            self._service.metrics.refusals.labels(refusal.status).inc()
+            response = _error(refusal.status, None, _SERVER_ERROR, str(refusal))
+        await response(scope, receive, send)
+
+    async def _hand_on(self, request: Request, body: bytes, send: Send) -> None:
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive() -> Message:
+            return unread.pop() if unread else await request.receive()
+
+        await self._manager.handle_request(request.scope, receive, send)
+        if request.method == "DELETE" and "x-session-id" not in request.headers:
+            await self._sessions.delete(_name(request.headers))
+
+    async def _run(self, headers: Headers, code: str) -> CellResult:
+        service = self._service
+        try:
+            async with self._sessions.use(_name(headers)) as live, service.worker():
+                result = await service.measured(live.session.arun(code, self._cfg.timeout))
+                has_lost_state, live.has_lost_state = live.has_lost_state, False
+        except Refusal as refusal:
+            raise ExecutorError(f"Not run, through no fault of the code. {refusal}") from None
+        if not has_lost_state or result.notice:
+            return result
+        return replace(result, stderr=joined(result.stderr, LOST_BEFORE) + "\n", notice=LOST_BEFORE)
+
+
+def _name(headers: Headers) -> str:
+    return headers.get("x-session-id") or f"mcp-{headers.get('mcp-session-id')}"
+
+
+def _own_answer(request: Request, body: bytearray) -> Response | None:
+    if request.method == "GET":  # We have nothing to push, and an open stream would defy SIGTERM.
+        return Response(status_code=405, headers={"Allow": "POST, DELETE"})
+    name, version = (request.headers.get(key) for key in ("x-session-id", "mcp-protocol-version"))
+    if name and len(name) > LONGEST_NAME:
+        raise Refusal(400, f"An X-Session-ID has at most {LONGEST_NAME} characters.")
+    if name or version is None or version in HANDSHAKE_PROTOCOL_VERSIONS:
+        return None
+    # The newer protocol has no sessions, so nothing would tell two clients apart. Refused, a client
+    # falls back to the handshake.
+    message = "Send an X-Session-ID header, or use a version of the protocol that has sessions."
+    data = {"supported": list(HANDSHAKE_PROTOCOL_VERSIONS), "requested": version}
+    id_ = json_object(body.decode(errors="replace")).get("id")
+    return _error(400, id_, _UNSUPPORTED_VERSION, message, data=data)
+
+
+def _error(status: int, id_: object, code: int, message: str, **more: object) -> Response:
+    error = {"code": code, "message": message, **more}
+    return respond({"jsonrpc": "2.0", "id": id_, "error": error}, status)

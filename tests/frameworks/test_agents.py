@@ -1,0 +1,84 @@
+"""The manual's recipes for agent frameworks, with scripted models."""
+
+import pytest
+from support import cell, eventually, output, recipe
+
+from dart_exec import CodeExecCfg, Executor
+
+CODES = ["a = 6", "a * 7"]
+
+
+@pytest.fixture(scope="module")
+def executor():
+    with Executor("math") as executor:
+        yield executor
+
+
+def test_inspect_ai_gives_each_sample_a_session(tmp_path, monkeypatch):
+    inspect_ai = pytest.importorskip("inspect_ai")
+    from inspect_ai.dataset import Sample
+    from inspect_ai.model import ModelOutput, ModelUsage, get_model
+
+    from dart_exec.integrations import inspect_ai as adapter
+
+    def model(messages, tools, *_):
+        assert "sympy" in tools[0].description
+        codes = ["'a' in dir()", f"a = {messages[0].text}", "a * 7"][len(messages) // 2 :]
+        if codes:
+            reply = ModelOutput.for_tool_call("m", "run_python", {"code": codes[0]})
+        else:
+            reply = ModelOutput.from_content("m", "Done.")
+        reply.usage = ModelUsage()  # Or it would download a tokenizer to count with.
+        return reply
+
+    (scratch := tmp_path / "scratch").mkdir()
+    cfg = CodeExecCfg.load_from_id_or_path("math")
+    cfg.scratch_dir = scratch
+    monkeypatch.setattr(adapter, "executor_for", lambda config: Executor(cfg))
+    task = recipe("inspect_ai", dataset=[Sample("2"), Sample("3")])["task"]
+    scripted = get_model("mockllm/model", custom_outputs=model)
+    [log] = inspect_ai.eval(task, scripted, log_dir=str(tmp_path), display="none")
+    said = [[m.text for m in sample.messages if m.role == "tool"][::2] for sample in log.samples]
+    assert said == [["False", "14"], ["False", "21"]]
+    assert eventually(lambda: not list(scratch.iterdir()))
+
+
+def test_pydantic_ai(executor):
+    messages = pytest.importorskip("pydantic_ai.messages")
+    from pydantic_ai.models.function import FunctionModel
+
+    def model(history, info):
+        assert "20 seconds" in info.function_tools[0].description
+        if codes := CODES[len(history) // 2 :]:
+            return messages.ModelResponse([messages.ToolCallPart("run_python", {"code": codes[0]})])
+        return messages.ModelResponse([messages.TextPart(history[-1].parts[0].content)])
+
+    names = recipe("pydantic-ai", executor=executor, model=FunctionModel(model), question="Q")
+    assert names["answer"] == "42"
+
+
+def test_langchain(executor):
+    pytest.importorskip("langchain")
+    from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+    from langchain_core.messages import AIMessage
+
+    class Model(GenericFakeChatModel):
+        def bind_tools(self, tools, **options):
+            assert list(tools[0].args) == ["code"]
+            return self
+
+    calls = [{"name": "run_python", "args": {"code": code}, "id": code} for code in CODES]
+    model = Model(messages=iter([*(AIMessage("", tool_calls=[call]) for call in calls), "Done."]))
+    state = recipe("LangChain", executor=executor, model=model, question="Q")["state"]
+    assert state["messages"][-2].content == "42"
+
+
+def test_skyrl():
+    gym, names = pytest.importorskip("skyrl_gym"), recipe("SkyRL")
+    gym.register("python", entry_point=names["PythonEnv"])
+    env = gym.make("python", extras={"reward_spec": {"ground_truth": "42"}})
+    env.init([{"role": "user", "content": "Q"}])
+    steps = [env.step(action) for action in (*map(cell, CODES), r"\boxed{42}")]
+    env.close()
+    assert steps[1]["observations"] == [{"role": "user", "content": output("42")}]
+    assert [(step["reward"], step["done"]) for step in steps] == [(0, False), (0, False), (1, True)]

@@ -1,0 +1,126 @@
+"""verl's own worker code runs the loops, from the manual's config. The server is scripted."""
+
+import asyncio
+import gc
+from types import SimpleNamespace
+
+import pytest
+from formats import FAMILIES
+from support import cell, eventually, manual_blocks, output
+from tiny import chat_tokenizer
+
+verl = pytest.importorskip("verl")
+
+from hydra import compose, initialize_config_module  # noqa: E402
+from omegaconf import OmegaConf  # noqa: E402
+from verl.experimental.agent_loop import agent_loop  # noqa: E402
+from verl.tools.tool_registry import load_all_tools  # noqa: E402
+from verl.trainer.ppo.reward import get_custom_reward_fn  # noqa: E402
+from verl.workers.rollout.replica import TokenOutput  # noqa: E402
+
+HERMES = FAMILIES["hermes"]
+FILES, OVERRIDES = (manual_blocks("frameworks.md", "verl", tag) for tag in ("yml", "text"))
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return chat_tokenizer("qwen3")
+
+
+class Server:
+    """Each trajectory sets a variable to its own number, multiplies it, and answers."""
+
+    def __init__(self, tokenizer, reply, aborts=False):
+        self.tokenizer, self.reply, self.aborts, self.scripts = tokenizer, reply, aborts, {}
+
+    async def generate(self, request_id, prompt_ids, sampling_params, **more):
+        if request_id not in self.scripts:
+            n = self.tokenizer.decode(prompt_ids).partition("Number ")[2][0]
+            turns = (
+                self.reply(f"a = {n}; a"),
+                self.reply("a * 7"),
+                rf"\boxed{{{7 * int(n)}}}<|im_end|>",
+            )
+            self.scripts[request_id] = script = [
+                (self.tokenizer.encode(t), "completed") for t in turns
+            ]
+            if self.aborts:
+                script[1:2] = (script[1][0][:5], "aborted"), (script[1][0][5:], "completed")
+        ids, reason = self.scripts[request_id].pop(0)
+        await asyncio.sleep(0)
+        return TokenOutput(token_ids=ids, log_probs=[-1.0] * len(ids), stop_reason=reason)
+
+
+def trajectories(number, tokenizer, server, folder, base):
+    (folder / "ours.yaml").write_text(f"extends: {base}\nscratch_dir: scratch")
+    (folder / "scratch").mkdir()
+    name = ("agents.yaml", "tools.yaml")[number]
+    (folder / name).write_text(FILES[number].replace("hermes", str(folder / "ours.yaml")))
+    overrides = OVERRIDES[number].replace(name, str(folder / name)).split()
+    with initialize_config_module("verl.trainer.config", version_base=None):
+        config = compose("ppo_trainer", [*overrides, "actor_rollout_ref.rollout.name=vllm"])
+    rollout = config.actor_rollout_ref.rollout
+    for entry in OmegaConf.load(path) if (path := rollout.agent.agent_loop_config_path) else ():
+        agent_loop._agent_loop_registry[entry.name] = entry
+
+    async def as_it_is(output, *more, **row):
+        return output
+
+    worker = SimpleNamespace(
+        config=config,
+        llm_client=server,
+        tokenizer=tokenizer,
+        processor=None,
+        hf_model_type="qwen3",
+        dataset_cls=None,
+        tools=load_all_tools(rollout.multi_turn.tool_config_path, None),
+        _agent_loop_postprocess=as_it_is,
+    )
+
+    async def run(n):
+        trace = {"step": 0, "sample_index": n, "rollout_n": 0, "validate": False}
+        row = {"raw_prompt": [{"role": "user", "content": f"Number {n}"}]}
+        name = rollout.agent.default_agent_loop
+        return await agent_loop.AgentLoopWorker._run_agent_loop(
+            worker, {}, trace, agent_name=name, **row
+        )
+
+    async def run_all():
+        return await asyncio.gather(*map(run, (2, 3)))
+
+    gc.disable()  # A session must end with its trajectory, and not at some later collection.
+    try:
+        outputs = asyncio.run(run_all())
+        assert eventually(lambda: not list((folder / "scratch").iterdir()))
+    finally:
+        gc.enable()
+    return config, outputs
+
+
+def masked(tokenizer, output):
+    pairs = zip(output.response_ids, output.response_mask, strict=True)
+    return tokenizer.decode([id_ for id_, is_sampled in pairs if not is_sampled])
+
+
+@pytest.mark.parametrize(
+    ("base", "reply", "result"),
+    [("hermes", HERMES.reply, HERMES.results), ("python", cell, output)],
+)
+def test_our_agent_loop_and_reward(tokenizer, tmp_path, base, reply, result):
+    config, outputs = trajectories(
+        0, tokenizer, Server(tokenizer, reply, aborts=True), tmp_path, base
+    )
+    score = get_custom_reward_fn(config)
+    for n, each in zip((2, 3), outputs, strict=True):
+        assert masked(tokenizer, each) == result(n) + result(7 * n)
+        assert each.response_logprobs == [-mask for mask in each.response_mask]
+        assert ("run_python" in tokenizer.decode(each.prompt_ids)) == (base == "hermes")
+        text = tokenizer.decode(each.response_ids, skip_special_tokens=True)
+        row = {"data_source": "", "solution_str": text, "extra_info": each.extra_fields}
+        assert score(ground_truth="14", **row) == (n == 2)
+
+
+def test_our_tool_in_the_stock_loop(tokenizer, tmp_path):
+    _, outputs = trajectories(1, tokenizer, Server(tokenizer, HERMES.reply), tmp_path, "hermes")
+    for n, each in zip((2, 3), outputs, strict=True):
+        assert masked(tokenizer, each) == HERMES.results(n) + HERMES.results(7 * n)
