@@ -12,15 +12,18 @@ from math_verify import parse, verify
 
 _BRACKETS = r"\(((?:[^()]|\([^()]*\))*)\)"
 _ATOM = r"(-?\d+(?:\.\d+)?|[A-Za-z])"
-_AS_LATEX = [
+_LOWERED = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
+_AS_LATEX: list[tuple[str, Any]] = [
     (rf"\*\* ?(?:{_BRACKETS}|{_ATOM})", r"^{\1\2}"),
     (rf"(?:(?<![\\a-z])sqrt|√) ?(?:{_BRACKETS}|{_ATOM})", r"\\sqrt{\1\2}"),
     (rf"(?<![\\a-z])exp{_BRACKETS}", r"e^{\1}"),
     (r"(?<![\\a-z])(pi|sin|cos|tan|ln|log)\b", r"\\\1 "),
     (r"(?<![\\a-z])oo\b", r"\\infty "),
     (r"\*I\b|(?:(?<=[-+] )|(?<=[-+]))I\b|\bI(?:\*|(?= ?[-+/]))", " i "),
-    (r" *\\?%", "%"),
     (r"(?<=\d)j\b", "i"),
+    (r"(?<=\d)(?:\\,|[\xa0\u202f])(?=\d{3}\b)", ""),
+    (r"\A-?\d{1,3}(?: \d{3})+\Z", lambda match: match[0].replace(" ", "")),
+    ("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+", lambda match: f"^{{{match[0].translate(_LOWERED)}}}"),
     ("°", r"^\\circ "),
 ]
 _SCIENTIFIC = re.compile(r"(?<![\w.])(\d+(?:\.\d*)?)[eE]\+?(-?\d+)\b")
@@ -28,12 +31,15 @@ _MAY_BE_EULERS = re.compile(r"(?<![\w.])[2-9]e[-+]\d\b")
 _MARKED = re.compile(r"(?<!\\)\$[^$]+\$|\\[([]|\\boxed")
 _PROSE = re.compile(r"[^\W\d]{2,}[ :]+[^\W\d]|\b[A-Z][a-z]+\b|\A[\d ,.%]+\Z")
 _BASE = re.compile(r"(?<![\w\\])\d[\dA-F.]*[)}]?_\{?\(?(\d+)")
+_PERCENT = re.compile(r" ?(?:\\?%|\b(?:percent(?:age)?|pct)\b)")
+_ENDS_IN_PERCENT = re.compile(rf"{_PERCENT.pattern}\D*\Z")
 _NESTING = 3
 _SMALL = 0.01
 
 
 def _read(text: str, is_stated: bool = True) -> list[Any]:
     """Every reading of `text`: 2e-1 has two. In a sentence, math-verify finds the answer."""
+    text = _PERCENT.sub("", text)  # math-verify reads one only in some places. See `_shares`.
     is_marked = bool(_MARKED.search(text) or (not is_stated and _PROSE.search(text)))
     for pattern, latex in _AS_LATEX * _NESTING:
         text = re.sub(pattern, latex, text)
@@ -68,15 +74,23 @@ def _agree(one: Any, other: Any) -> bool:
     return bool(verify(one, other))
 
 
+def _shares(values: list[Any], text: str, other: str) -> list[Any]:
+    """Against a number with no such sign, 50% is 0.5 as well as 50."""
+    if not _ENDS_IN_PERCENT.search(text) or _PERCENT.search(other):
+        return values
+    return values + [each / 100 for each in values if isinstance(each, sympy.Number)]
+
+
 def same(references: list[str], answer: str, is_stated: bool = True) -> bool:
     answers, bases = _read(answer, is_stated), _BASE.findall(answer)
     # math-verify drops a numeral's base.
     references = [each for each in references if not bases or _BASE.findall(each) in ([], bases)]
-    if "%" not in answer:  # The sign may be left out, or spelt as a word.
-        references += [re.sub(r"\\?%", "", each) for each in references if "%" in each]
-    elif not any("%" in each for each in references):
-        answers += _read(re.sub(r"\\?%", "", answer), is_stated)
-    return any(_agree(a, b) for each in references for a in _read(each) for b in answers)
+    return any(
+        _agree(a, b)
+        for each in references
+        for a in _shares(_read(each), each, answer)
+        for b in _shares(answers, answer, each)
+    )
 
 
 logging.disable()
