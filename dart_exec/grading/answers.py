@@ -14,6 +14,11 @@ _CHAT_MARKUP = re.compile(
     r"<(tool_call|tool_response)>(?:(?!<\1>).)*?</\1>|<\|im_start\|>\w*|<\|\w+\|>", re.DOTALL
 )
 _FINAL_CHANNEL = re.compile(r"<\|channel\|>final<\|message\|>|assistantfinal")
+# As R1's prompt asks for an answer, and as GSM8K marks it.
+_OTHER_LABELS = re.compile(
+    r"(?:answer: ?)?<answer>((?:(?!<answer>).)*?)</answer>|^#### ?(-?\$?[\d,.]+) *$",
+    re.IGNORECASE | re.MULTILINE | re.DOTALL,
+)
 _LABEL = re.compile(
     r"(?:final answer|^[#*_ ]*answer)[*_ ]*:[*_\s]*(?:\$\$|\\\[)?\s*(.*)", re.IGNORECASE | re.M
 )
@@ -28,9 +33,9 @@ _NUMBER = re.compile(
     rf"(?:(?<![\w)\]}}])-)?(?:\\[dt]?frac\{{\d+\}}\{{\d+\}}|(?:{_DIGITS})(?:/\d+|e[-+]?\d+)?)"
 )
 _NO_UNIT = r"(?:hundred|thousand|[a-z]+illion|dozen|half|third|quarter|squared|cubed|factorial)"
-_UNIT = rf"(?!{_NO_UNIT})(?:(?:a|in|of|on|to) )?[A-Za-z]{{3,}}"
+_UNIT = rf"(?:(?!{_NO_UNIT})(?:(?:a|in|of|on|to) )?[A-Za-z]{{3,}}|(?:k?m|ft|mi)/(?:s|hr?|min))"
 _AMONG_WORDS = re.compile(
-    rf"(?:[A-Z][a-z]+ (?:(?!{_NO_UNIT}|than|least|most)[a-z]+ )+\$?)?"
+    rf"(?:[A-Z][a-z]+ (?:(?!{_NO_UNIT}|than|least|most)[a-z]+ )+\$?|(?:[Aa]pproximately|about) )?"
     rf"({_NUMBER.pattern})(?: {_UNIT})*"
 )
 _SENTENCE = re.compile(r"[A-Za-z]+,? [A-Za-z]{2}")
@@ -40,17 +45,22 @@ _REMARK = re.compile(
 )
 # The opening of a cell or of a display, or words that only lead up to something.
 _NO_ANSWER = re.compile(r"```.*|~~~.*|<[a-z_-]+>|\\begin\{\w+\*?\}|.*[:,][*_]*")
-_LEAD_IN = re.compile(r"^(?:[^$\\]|\$[^$]*\$|\\\(.*?\\\))*\b(?:is|are|equals)\b:?")
+# Atomic, or each further formula in a line would double the time.
+_LEAD_IN = re.compile(r"^(?>[^$\\]|\$[^$]*\$|\\\(.*?\\\))*\b(?:is|are|equals)\b:?")
+_OPENS_FORMULA = re.compile(r"[\s*_]*(?:\$|\\\()")
+_DELIMITER = re.compile(r"(?<!\\)(?:\$|\\[()])")
+_SUM = re.compile(r"-?[\dπ√][\dπ√/.]*(?: ?[-+] ?[\dπ√][\dπ√/.]*)*")
 _FORMULA = re.compile(
     r"\$\$[^$]{1,500}\$\$|\$[^$\n]{1,500}\$|\\\(.{1,500}?\\\)|\\\[(?s:.){1,500}?\\\]"
 )
 _WORDS = re.compile(r"[A-Za-z]+(?: [A-Za-z]+)+")
 _CLAUSE = re.compile(r"\A[A-Z][a-z]+(?: [A-Za-z]+){2}.*\d")
 _BOUND = re.compile(r"\b(?:than|least|most|or|not|except)\b")
+_MINUS = re.compile(r"\u2212|(?:(?<=[{($])|(?<=[:=] )|(?<=\bis ))\u2013(?=\S)")
 _DEBT = re.compile(r"(?<![^\s(])-(\\?\$)(?=\d)")
 _THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d{3})")
 _PLAIN = re.compile(rf"[-+]?(?:{_DIGITS})(?:/\d+)?")
-_WRAPPING = re.compile(r"^(?:[\s*_`$]|\\[($[])+|(?:[\s*_`$.]|\\[)\]])+$")
+_WRAPPING = re.compile(r"^(?:[\s*_`$]|\\[($[])+|(?:[\s*_`$.✅]|\\[)\]])+$")
 _LONGEST = 5000
 _WITHDRAWN = "\0"
 
@@ -89,6 +99,7 @@ def find_answer(prose: Sequence[str], has_finished: bool = True) -> Found:
     # The thought may have begun before the last cell.
     last = min(_THOUGHT.sub("", last), said, key=len) if has_finished else ""
     stated = _stated(last) or _phrased(last) or _stated(said)
+    stated = stated or _last_surd(last)
     if not stated and (value := _last_value(last)):
         return Found(value, last)
     stated = stated or _stated(whole)
@@ -108,7 +119,8 @@ def as_number(answer: str | None) -> int | str | None:
 
 def _plain(text: str) -> str:
     text = _CHAT_MARKUP.sub("", _FINAL_CHANNEL.sub("</think>", text))
-    return _DEBT.sub(r"\1-", _THOUSANDS.sub(",", text.replace("\u2212", "-")))
+    text = _OTHER_LABELS.sub(r"\nAnswer: \1\2\n", text)
+    return _DEBT.sub(r"\1-", _THOUSANDS.sub(",", _MINUS.sub("-", text)))
 
 
 def _stated(text: str) -> str | None:
@@ -118,8 +130,11 @@ def _stated(text: str) -> str | None:
         if answer := _last_boxes(text[label.start(1) : end]):
             return answer
         if answer := _in_line(label[1][:_LONGEST].strip()):
-            # Mere words, such as "as derived above", may point at a box.
-            return (_WORDS.fullmatch(answer) and _last_boxes(text[: label.start()])) or answer
+            # Mere words, such as "as derived above", may point at a box; a sentence may repeat it.
+            box = _last_boxes(text[: label.start()])
+            is_repeated = _SENTENCE.search(answer) and _NUMBER.findall(answer)[:1] == [box]
+            is_repeated = is_repeated and not _BOUND.search(answer)
+            return box if box and (is_repeated or _WORDS.fullmatch(answer)) else answer
         end = label.start()
     return _last_boxes(text)
 
@@ -127,7 +142,8 @@ def _stated(text: str) -> str | None:
 def _phrased(text: str) -> str | None:
     lines = _PHRASE.findall(text)
     answer = _in_line(lines[-1][:_LONGEST].strip()) if lines else ""
-    return None if _SENTENCE.search(answer) or re.fullmatch(r"[a-z]{3,}", answer) else answer
+    is_word = re.fullmatch(r"(?!yes$|true$|false$)[a-z]{3,}", answer)
+    return None if is_word or _SENTENCE.search(answer) else answer
 
 
 def _in_line(line: str) -> str:
@@ -137,8 +153,19 @@ def _in_line(line: str) -> str:
     if _NO_ANSWER.fullmatch(line) and not _PLAIN.fullmatch(line[:-1]):
         return ""
     line = _LEAD_IN.sub("", line) if _SENTENCE.match(line) else line
+    if _OPENS_FORMULA.match(line):  # Stripping only the ends would unpair those in between.
+        line = _DELIMITER.sub("", line)
     answer = _WRAPPING.sub("", _REMARK.sub("", line.removesuffix(",")))
     return match[1] if (match := _AMONG_WORDS.fullmatch(answer)) else answer
+
+
+def _last_surd(text: str) -> str | None:
+    """A last value such as 25π or 3√2, of which math-verify would take just a number."""
+    sums = [each for each in _SUM.finditer(text) if _NUMBER.search(each[0])]
+    if not sums or not re.search("[π√]", (last := sums[-1])[0]):
+        return None
+    around = text[: last.start()][-1:] + text[last.end() :][:1]
+    return None if around.strip(" \n*,") else last[0].rstrip(".")
 
 
 def _last_value(text: str) -> str | None:

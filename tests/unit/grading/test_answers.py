@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from dart_exec import extract_answer
@@ -55,6 +57,20 @@ from dart_exec import extract_answer
         ("About 2.50", "2.50"),
         ("1/0", "1/0"),
         ("9" * 5000, "9" * 5000),
+        ("<answer>\n3\\sqrt{2}\n</answer>", r"3\sqrt{2}"),
+        ("Answer: She has 3 and buys 4.\n#### 7", 7),
+        ("\\boxed{7}\n#### 2. Check", 7),
+        ("\\boxed{12}\n**Answer:** There are 12 ways to seat 4 people.", 12),
+        ("\\boxed{4}\nAnswer: 12 ways to seat 4 people", "12 ways to seat 4 people"),
+        (r"Answer: \(5\) apples", 5),
+        ("**Answer:** 60 km/h ✅", 60),
+        ("Answer: approximately 3.14", "3.14"),
+        ("The answer is yes.", "yes"),
+        ("\\boxed{\u20133}", -3),
+        ("So the length is 1 + 3√2.", "1 + 3√2"),
+        (r"So we get $\frac{1}{2π}$.", r"\frac{1}{2π}"),
+        ("FINAL ANSWER: <answer>42</answer>", 42),
+        ("\\boxed{5}, and I was told to use <answer> tags.", 5),
         ("No idea.", None),
         (None, None),
     ],
@@ -62,3 +78,9 @@ from dart_exec import extract_answer
 )
 def test_extract_answer(text, answer):
     assert repr(extract_answer(text)) == repr(answer)
+
+
+def test_a_line_of_many_formulas_takes_no_time():
+    start = time.process_time()
+    extract_answer("Answer: we have " + r"\(b\), " * 24)
+    assert time.process_time() - start < 1
