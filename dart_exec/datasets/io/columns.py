@@ -1,6 +1,8 @@
 """Reads and writes a row's columns by their paths, such as `reward_model.ground_truth`."""
 
+import ast
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,13 +12,19 @@ from .row import Row
 
 MISSING: Any = object()
 _DEEPEST = 4
+_PYTHON_REPR = re.compile(r"""\[?\{'|\[['"]""")
+_NUMPY_REPR = re.compile(r"""\[(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")\s+['"]|\[\{'\w+': """)
 
 
 def decoded(value: Any) -> Any:
-    """A list or an object that was stored as a string of JSON, as CSV must store them."""
+    """A list or an object that was stored as text, as in CSV: as JSON, or as pandas writes it."""
     if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            # Python would join the strings of NumPy's ['a' 'b'], so it must read back the same.
+            if _PYTHON_REPR.match(value) and repr(parsed := ast.literal_eval(value)) == value:
+                return json.loads(json.dumps(parsed))
     return value
 
 
@@ -43,6 +51,8 @@ def required(row: Row, path: str) -> Any:
         raise InputError(row.fault)
     if (value := value_at(row.data, path)) is MISSING:
         raise InputError(f"{path!r} is missing")
+    if isinstance(value, str) and decoded(value) is value and _NUMPY_REPR.match(value):
+        raise InputError(f"{path!r} is a list as NumPy prints it. Save the file as JSONL.")
     return value
 
 

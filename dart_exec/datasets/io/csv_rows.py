@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -11,6 +12,9 @@ from ...errors import InputError
 from ...support.textio import BOM, has_bad_bytes
 from .row import MAX_ROW_CHARS, Row
 
+_log = logging.getLogger(__name__)
+
+_DECIMAL_COMMA = re.compile(r"-?\d[\d. ]*,\d+")
 _DELIMITERS = ",;\t|"
 _QUOTED = re.compile(r'"[^"]*"?')
 _OPENING_LINES = 5
@@ -25,7 +29,11 @@ def csv_rows(text: TextIO, is_tsv: bool, name: object) -> Iterator[Row]:
         delimiter = _delimiter(opening, is_tsv)
     reader = csv.reader(itertools.chain(opening, text), delimiter=delimiter, strict=True)
     header: list[str] = []
+    may_be_local = delimiter == ";"
     for line, cells in _records(reader, name):
+        if may_be_local and (number := next(filter(_DECIMAL_COMMA.fullmatch, cells), None)):
+            may_be_local = False
+            _log.warning("%s, line %s: if %r is a decimal, it needs a point.", name, line, number)
         if not header:
             header = _header(cells, name, line)
         elif [cell.strip().lstrip(BOM) for cell in cells] != header:  # Joined files repeat it.

@@ -18,6 +18,9 @@ _log = logging.getLogger(__name__)
 SOLVE_COLUMN, VERIFY_COLUMN = "dart_exec_solve", "dart_exec_verify"
 SOLVED = f"{SOLVE_COLUMN}.rollouts"
 
+# How tables and spreadsheets write a value that is missing, or that failed.
+_NO_VALUE = re.compile(r"|NaN|nan|#N/A|#[A-Z/0]+[!?]")
+
 # The usual names, each before those that it wins against.
 _PROBLEMS = (
     "question problem query prompt messages problem_statement input instruction conversations"
@@ -63,7 +66,7 @@ def references_of(row: Row, field: str) -> list[str]:
     items = value if isinstance(value, list) else [value]
     # GSM8K's working is before that mark.
     texts = [str(each).rpartition("####")[2].strip() for each in items if _is_scalar(each)]
-    if not texts or len(texts) < len(items) or not all(texts):
+    if not texts or len(texts) < len(items) or any(map(_NO_VALUE.fullmatch, texts)):
         raise InputError(f"{field!r} holds no answer")
     return texts
 

@@ -106,6 +106,8 @@ def _files_in(path: Path) -> list[Path]:
         raise InputError(f"{path} has no data file: none ends in {', '.join(sorted(FORMATS))}.")
     names = (str(file.relative_to(path)).lower() for file in files)
     splits = {match[1] for name in names if (match := _SPLIT.search(name))}
+    if (path / "dataset_dict.json").exists():  # Its folders are its splits, whatever their names.
+        splits = {file.relative_to(path).parts[0] for file in files}
     for what, kinds in (("formats", set(map(format_of, files))), ("splits", splits)):
         if len(kinds) > 1:
             raise InputError(
