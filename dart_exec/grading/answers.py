@@ -129,7 +129,8 @@ def _stated(text: str) -> str | None:
     for label in reversed(list(_LABEL.finditer(text))):
         if answer := _last_boxes(text[label.start(1) : end]):
             return answer
-        if answer := _in_line(label[1][:_LONGEST].strip()):
+        answer = _in_line(label[1][:_LONGEST].strip())
+        if answer and not _heads_working(label, answer, text[label.end() : end]):
             # Mere words, such as "as derived above", may point at a box; a sentence may repeat it.
             box = _last_boxes(text[: label.start()])
             is_repeated = _SENTENCE.search(answer) and _NUMBER.findall(answer)[:1] == [box]
@@ -137,6 +138,13 @@ def _stated(text: str) -> str | None:
             return box if box and (is_repeated or _WORDS.fullmatch(answer)) else answer
         end = label.start()
     return _last_boxes(text)
+
+
+def _heads_working(label: re.Match[str], line: str, rest: str) -> bool:
+    """After examples, a base model writes its whole solution under `Answer:`."""
+    if label[0].lower().startswith("final") or not rest.strip():
+        return False
+    return bool(_PHRASE.search(rest) or _SENTENCE.search(line) or ("=" in line and "=" in rest))
 
 
 def _phrased(text: str) -> str | None:

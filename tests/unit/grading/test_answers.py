@@ -40,6 +40,8 @@ from dart_exec import extract_answer
         ("Adding up.\nAnswer: 3\\sqrt{2}\nI tried 300 values.", r"3\sqrt{2}"),
         ("\\boxed{56}\n\nFinal answer: as derived above.", 56),
         ("Final Answer: The smallest $k$ is 19.", 19),
+        ("Answer: First, 3 + 4 is 7.\nTwice that is 14. The answer is 14.", 14),
+        ("Answer:\n3 + 4 = 7\n7 * 2 = 14", 14),
         ("The answer is sqrt(7)/4.", "sqrt(7)/4"),
         ("The answer is 5, since 2 + 3 is less than 7.", 5),
         (r"\boxed{5}, and the answer is correct for all 7 cases.", 5),
