@@ -50,7 +50,8 @@ class Tool:
         # Only its name, hints and docstring are used. It does not hold the tool, which is then
         # freed, and its session closed, as soon as it is dropped.
         self._function = as_tool(lambda code: code, cfg)
-        self.__doc__ = self._function.__doc__
+        # `__getattr__` is not asked for these two, since the class has or may get its own.
+        self.__doc__, self.__annotations__ = self._function.__doc__, self._function.__annotations__
 
     def __call__(self, /, code: object = None, *_: object, **arguments: object) -> str:
         calls = self._queue(code, arguments)

@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import typing
 
 import pytest
 from support import SPIN, eventually, python
@@ -41,6 +42,12 @@ def test_it_is_a_function_that_is_true_to_its_config():
 def test_no_argument_makes_it_raise(default, arguments, words):
     with default.tool() as tool:
         assert words in tool(**arguments)
+
+
+def test_its_hints_survive_a_look_at_its_class(default):
+    with default.tool() as tool:
+        _ = type(tool).__annotations__  # As inspect_ai does. It leaves an empty dict in the class.
+        assert typing.get_type_hints(tool) == {"code": str, "return": str}
 
 
 def test_a_dropped_tool_ends_its_session(tmp_path):
