@@ -38,4 +38,6 @@ def checked(rollout: Rollout) -> Rollout:
     """A failed request must stop the trainer, and not become a low reward."""
     if rollout.end is End.BACKEND_ERROR:
         raise BackendError(rollout.error)
+    if rollout.end is End.ABORTED:
+        raise BackendError("The server aborted the request.")
     return rollout

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..config import ConfigLike
+from ..config import ConfigLike, dialect_of
 from ..errors import InputError
 from ..execution.tool import as_tool
+from ..grading.answers import prose_of
 from ..grading.grader import Grader
 from ..rollouts.backends.base import BackendLike
 from ..rollouts.backends.transformers import TransformersBackend
 from ..rollouts.loop import RolloutLoop
-from ..rollouts.rollout import End, as_messages
+from ..rollouts.rollout import End, Messages, Rollout, as_messages
 from .common import ExecutorLike, checked, executor_for
 
 __all__ = ["environment_factory", "reward_func", "rollout_func"]
@@ -49,6 +50,12 @@ def rollout_func(
         backend: Makes a backend from the trainer. By default its own model is sampled in process.
     """
     executor = executor_for(config)
+    dialect = dialect_of(executor.cfg)
+
+    def said(rollout: Rollout) -> Messages:
+        """Without cells and outputs, which a reward of another dialect would take for answers."""
+        response = rollout.messages[len(as_messages(rollout.prompt)) :]
+        return [{"role": "assistant", "content": text} for text in prose_of(response, dialect)]
 
     def rollouts(prompts: list[Any], trainer: Any) -> dict[str, list[Any]]:
         args = trainer.args
@@ -64,10 +71,7 @@ def rollout_func(
         # The trainer's sampler has repeated each prompt `num_generations` times already.
         rows = [
             rollout.for_trl()
-            | {
-                "dart_exec_response": rollout.messages[len(as_messages(rollout.prompt)) :],
-                "dart_exec_end": rollout.end.value,
-            }
+            | {"dart_exec_response": said(rollout), "dart_exec_end": rollout.end.value}
             for rollout in map(checked, loop.map(prompts))
         ]
         return {field: [row[field] for row in rows] for field in rows[0]}
@@ -90,10 +94,16 @@ def reward_func(
         if column not in columns:
             raise InputError(f"The data set has no column {column!r}. Name it to `reward_func`.")
         responses = columns.get("dart_exec_response", completions)
-        ends = columns.get("dart_exec_end", [End.ANSWER] * len(completions))
+        ends = columns.get("dart_exec_end") or map(_end, completions)
         return [
             float(grader.is_correct(response, reference, has_finished=end == End.ANSWER))
             for response, reference, end in zip(responses, columns[column], ends, strict=True)
         ]
 
     return correct
+
+
+def _end(completion: str | Messages) -> End:
+    """TRL's own loop leaves a call last when it runs out of turns or of room for the output."""
+    last = {} if isinstance(completion, str) else completion[-1]
+    return End.CALL_CAP if last.get("tool_calls") or last.get("role") == "tool" else End.ANSWER

@@ -5,6 +5,7 @@ The classes derive from none of verl's, whose constructors change between its re
 
 import asyncio
 import importlib
+import logging
 import time
 import uuid
 import weakref
@@ -17,6 +18,8 @@ from ..rollouts.rollout import End
 from .common import checked, executor_for, named_grader
 
 __all__ = ["AgentLoop", "PythonTool", "compute_score"]
+
+_log = logging.getLogger(__name__)
 
 _MOST_ABORTS = 600
 
@@ -35,6 +38,12 @@ class _Server:
         assert request.ids is not None
         if self.n_cut is None:  # verl's own loops also keep the end of a prompt that is too long.
             self.n_cut = max(0, len(request.ids) - self._settings.prompt_length)
+            if self.n_cut:
+                _log.warning(
+                    "A prompt loses its first %d tokens, where the tool is described."
+                    " Raise data.max_prompt_length.",
+                    self.n_cut,
+                )
         params = self._params | {"max_tokens": request.max_tokens}
         if request.stop_ids:
             params["stop_token_ids"] = list(request.stop_ids)
@@ -75,7 +84,7 @@ class AgentLoop:
     ) -> None:
         self._trainer = trainer_config.config
         self._manager, self._tokenizer = server_manager, tokenizer
-        self._executor = executor_for(config)
+        self._config, self._executor = config, executor_for(config)
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> Any:
         """One trajectory, whose session ends with it."""
@@ -103,6 +112,7 @@ class AgentLoop:
             "turn_scores": [],
             "tool_rewards": [],
             "dart_exec_end": rollout.end.value,
+            "dart_exec_config": self._config,
         }
         return importlib.import_module("verl.experimental.agent_loop.agent_loop").AgentLoopOutput(
             **tokens,
@@ -156,10 +166,15 @@ def compute_score(
     solution_str: str = "",
     ground_truth: Any = None,
     extra_info: dict[str, Any] | None = None,
-    config: str = "python",
+    config: str | None = None,
     **_: object,
 ) -> float:
-    """1 if the response's answer is the ground truth, and else 0."""
-    has_finished = (extra_info or {}).get("dart_exec_end") in (End.ANSWER, None)
-    grader = named_grader(config)
+    """1 if the response's answer is the ground truth, and else 0.
+
+    Args:
+        config: The response's dialect. By default that of the agent loop, or else `python`.
+    """
+    info = extra_info or {}
+    has_finished = info.get("dart_exec_end") in (End.ANSWER, None)
+    grader = named_grader(config or info.get("dart_exec_config") or "python")
     return float(grader.is_correct(solution_str, ground_truth, has_finished=has_finished))
