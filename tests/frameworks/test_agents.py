@@ -6,6 +6,7 @@ from support import cell, eventually, output, recipe
 from dart_exec import CodeExecCfg, Executor
 
 CODES = ["a = 6", "a * 7"]
+ONE_TURN = ["a = []", *(f"a.append({n})" for n in range(20)), "a == list(range(20))"]
 
 
 @pytest.fixture(scope="module")
@@ -49,12 +50,13 @@ def test_pydantic_ai(executor):
 
     def model(history, info):
         assert "20 seconds" in info.function_tools[0].description
-        if codes := CODES[len(history) // 2 :]:
-            return messages.ModelResponse([messages.ToolCallPart("run_python", {"code": codes[0]})])
-        return messages.ModelResponse([messages.TextPart(history[-1].parts[0].content)])
+        if len(history) == 1:
+            calls = [messages.ToolCallPart("run_python", {"code": code}) for code in ONE_TURN]
+            return messages.ModelResponse(calls)
+        return messages.ModelResponse([messages.TextPart(history[-1].parts[-1].content)])
 
     names = recipe("pydantic-ai", executor=executor, model=FunctionModel(model), question="Q")
-    assert names["answer"] == "42"
+    assert names["answer"] == "True"
 
 
 def test_langchain(executor):
@@ -67,10 +69,10 @@ def test_langchain(executor):
             assert list(tools[0].args) == ["code"]
             return self
 
-    calls = [{"name": "run_python", "args": {"code": code}, "id": code} for code in CODES]
-    model = Model(messages=iter([*(AIMessage("", tool_calls=[call]) for call in calls), "Done."]))
+    calls = [{"name": "run_python", "args": {"code": code}, "id": code} for code in ONE_TURN]
+    model = Model(messages=iter([AIMessage("", tool_calls=calls), "Done."]))
     state = recipe("LangChain", executor=executor, model=model, question="Q")["state"]
-    assert state["messages"][-2].content == "42"
+    assert state["messages"][-2].content == "True"
 
 
 def test_skyrl():
