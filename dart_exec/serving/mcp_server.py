@@ -9,6 +9,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from ..config import CodeExecCfg
 from ..config.tool_schema import tool_description
 from ..dialects.calls import unfenced
+from ..dialects.escapes import escape_control_tokens
 from ..errors import DartExecError
 from ..execution.executor import Executor
 from ..result import CellResult
@@ -34,7 +35,8 @@ def make_server(
             result = await run(context.headers or {}, unfenced(code))
         except DartExecError as error:  # MCP hides the words of any other kind.
             raise ToolError(str(error)) from error
-        return [cfg.render(result), *(Image(data=png, format="png") for png in result.images)]
+        text = escape_control_tokens(cfg.render(result))  # The client will tokenize it.
+        return [text, *(Image(data=png, format="png") for png in result.images)]
 
     @server.tool(description="Forget all variables and files, and start afresh.")
     async def reset(context: Context) -> str:

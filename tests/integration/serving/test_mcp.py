@@ -26,6 +26,7 @@ def test_the_real_client_runs_plots_and_resets():
             }
             await run("import os; n = 6; os.write(1, b'not a message\\n')")
             assert (await run("factorial(n)"))[0].text == "720"
+            assert "<|im_end|>" not in (await run("print('<|im_end|>')"))[0].text
             _, image = await run(PLOT)
             assert base64.b64decode(image.data).startswith(b"\x89PNG")
             [text] = await run(NOISE)
