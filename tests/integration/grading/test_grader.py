@@ -103,6 +103,12 @@ def test_a_response_that_was_cut_off_must_state_its_answer(grader):
         grader.is_correct("5", None)
 
 
+def test_the_extra_leaves_sympy_able_to_read_latex(default):
+    with default.session() as session:
+        result = session.run(r"from sympy.parsing.latex import *; parse_latex('\\frac{x}{2}')")
+    assert (result.stdout, result.stderr) == ("x/2\n", "")
+
+
 def in_child(grader, queue):
     queue.put(grader.is_correct("\\boxed{0.5}", "1/2"))
 
