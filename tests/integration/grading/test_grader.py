@@ -89,6 +89,9 @@ def test_which_answers_are_the_same(grader, reference, answer, is_same):
         ("<think>5?</think><answer>42</answer>", "42", True),
         ("Final Answer: $a=2$ and $b=3$", "3", False),
         ("So the area is 25π.", "25", False),
+        ("<tool_response>4</tool_response>\nassistant\n42", "42", True),  # As verl decodes it.
+        ("<tool_response>42</tool_response>\nassistant\n", "42", False),
+        ("result:\n42", "42", True),
         (None, "5", False),
     ],
 )
