@@ -4,7 +4,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 from ..config import CodeExecCfg, as_config
 from ..config.tool_schema import CODE_DESCRIPTION, tool_description, tool_schema
@@ -103,6 +103,12 @@ class Tool:
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # As for any function.
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "A tool cannot be pickled: its variables live in another process."
+            " Pickle the executor, and call `executor.tool()` where the tool is needed."
+        )
 
     def _queue(self, code: object, arguments: dict[str, object]) -> PendingCalls:
         calls, name = PendingCalls(self._cfg), self._cfg.tool_name

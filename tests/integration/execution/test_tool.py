@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import pickle
 import typing
 
 import pytest
@@ -48,6 +49,11 @@ def test_its_hints_survive_a_look_at_its_class(default):
     with default.tool() as tool:
         _ = type(tool).__annotations__  # As inspect_ai does. It leaves an empty dict in the class.
         assert typing.get_type_hints(tool) == {"code": str, "return": str}
+
+
+def test_pickling_it_says_what_to_do_instead(default):
+    with default.tool() as tool, pytest.raises(TypeError, match="Pickle the executor"):
+        pickle.dumps(tool)
 
 
 def test_a_dropped_tool_ends_its_session(tmp_path):
