@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 from rich.console import Console
@@ -68,5 +68,5 @@ def _progress_bar(hidden: bool) -> Iterator[Callable[[Processed[Any]], None]]:
         share = processed.row.progress
         progress.update(task, description=text, total=1 if share else None, completed=share)
 
-    with progress:
+    with nullcontext() if progress.disable else progress:  # rich 13 would still print a line.
         yield advance

@@ -99,9 +99,11 @@ def test_a_full_disk_is_an_error_that_can_be_resumed(tmp_path):
     rows = [row | {"padding": "x" * 2000} for row in numbered(20)]
     arguments = ["run", write_rows(tmp_path / "in.jsonl", rows), "-o", tmp_path / "out"]
     done = cli(
-        *arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))
+        *arguments,
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},  # Python would keep a truncated .pyc.
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999)),
     )
-    assert (done.returncode, done.stderr.count(b"\n")) == (2, 1)
+    assert (done.returncode, done.stderr.count(b"\n")) == (2, 1), done.stderr
     assert cli(*arguments, "--resume").returncode == 0
     assert rows_in((tmp_path / "out").read_text()) == filled(rows)
 
