@@ -139,6 +139,7 @@ def commands(page, program):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if commands(p, "dart-exec")], ids=lambda p: p.name
 )
+@pytest.mark.slow
 def test_a_pages_commands_run(page, tmp_path):
     rows = [{"problem": "2 + 2?", "text": cell("2 + 2") + output("4")}]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "data.parquet")

@@ -7,6 +7,7 @@ from support import ROOT
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("nbs/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_a_tutorials_asserts_hold(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)

@@ -78,6 +78,7 @@ def test_shards_cover_the_file_once(tmp_path):
     assert shards == [filled(numbered(5))[n::2] for n in range(2)]
 
 
+@pytest.mark.slow
 def test_killed_again_and_again_it_resumes_with_no_row_lost_or_doubled(tmp_path):
     rows, out = numbered(40, pause=0.05), tmp_path / "out.jsonl"
     arguments = ["run", write_rows(tmp_path / "in.jsonl", rows), "-o", out, "-j", "1", "--resume"]

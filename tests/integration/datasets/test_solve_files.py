@@ -29,6 +29,7 @@ def solve(engine, tmp_path, *flags):
     return done, [row["dart_exec_solve"]["rollouts"] for row in rows_in(out.read_text())]
 
 
+@pytest.mark.slow
 def test_backend_errors_are_counted_apart_and_tried_again(tmp_path):
     done, _ = solve(
         Engine(lambda body: (400, "no") if body["seed"] == 1 else model(body)), tmp_path
@@ -45,6 +46,7 @@ def test_backend_errors_are_counted_apart_and_tried_again(tmp_path):
     assert "accuracy 37.5%, pass@2 66.7%, pass@4 100.0%, majority vote 50.0%" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_killed_resume_keeps_what_it_has_mended(tmp_path):
     file = write_rows(tmp_path / "in.jsonl", [{"problem": "Q"}] * 4)
     out, draft, killed = tmp_path / "out", tmp_path / "out.mending", threading.Event()
@@ -106,6 +108,7 @@ def test_an_error_is_no_failure_once_the_problem_has_its_right_samples(tmp_path)
     assert (done.returncode, "1 backend error" in done.stderr) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_run_is_topped_up(tmp_path):
     solve(Engine(model), tmp_path, "-n", 2)
     engine = Engine(model)

@@ -60,6 +60,7 @@ def test_all_is_gone_soon_after_the_caller(kernel, fate, tmp_path):
     assert "supervisor" in fate or not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_short_soak(kernel):
     sessions = "150" if kernel == "fork" else "9"
     command = [

@@ -88,6 +88,7 @@ def test_sessions_are_capped():
         assert printed(executor.session(), "1") == "1"
 
 
+@pytest.mark.slow
 def test_waiting_for_a_cpu_is_not_counted(session):
     # The kernel shares one core with four busy processes. The other cores are left alone.
     core = min(os.sched_getaffinity(0))

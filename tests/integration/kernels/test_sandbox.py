@@ -130,6 +130,7 @@ subprocess.run([sys.executable, '-c', 'import fractions'], check=True)
 
 
 @pytest.mark.parametrize("cap", [0, 1, 4, 6, 99])
+@pytest.mark.slow
 def test_what_holds_at_each_landlock_abi(kernel, cap, monkeypatch):
     monkeypatch.setenv(policy.ABI_VARIABLE, str(cap))
     promised = [name for name, (abi, _) in ATTEMPTS.items() if abi <= min(cap, abi_version())]

@@ -18,6 +18,8 @@ from dart_exec import (
 )
 from dart_exec.rollouts.prompts import default_template, tool_examples
 
+pytestmark = pytest.mark.slow
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION, PRODUCT = "What is 1234 * 5678?", "7006652"
 PROMPT = default_template(CodeExecCfg(), use_code=True).replace("{question}", QUESTION)

@@ -39,6 +39,7 @@ def measure(folder, **settings):
 
 @seeded
 @given(texts=st.lists(st.text('aπ\n\u2028"', max_size=3), min_size=1, max_size=6), data=st.data())
+@pytest.mark.slow
 def test_resuming_from_any_byte_gives_the_uninterrupted_file(texts, data):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
