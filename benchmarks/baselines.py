@@ -166,7 +166,9 @@ def _live_shell(pipe):
 def live_shells(workers):
     """NeMo-Skills' method: one live IPython process for each session, forked from a warm one."""
     context, slots = multiprocessing.get_context("forkserver"), threading.Semaphore(workers)
-    context.set_forkserver_preload(["__main__", "IPython.core.interactiveshell", "sympy"])
+    # Each child runs the main script again. Its imports must be warm, or we would time those.
+    os.environ["PYTHONPATH"] = os.path.dirname(__file__)
+    context.set_forkserver_preload(["speed", "IPython.core.interactiveshell", "sympy"])
 
     def run(pipe, code):
         with slots:
