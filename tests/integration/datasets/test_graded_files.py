@@ -39,6 +39,7 @@ def test_responses_from_anywhere_are_graded(tmp_path):
         dart_exec.grade(write_rows(tmp_path / "b.jsonl", [{"response": "1"}]))
 
 
+@pytest.mark.slow
 def test_from_solve_through_verify_and_grade_to_training_data(tmp_path):
     def model(body):
         if body["messages"][-1]["role"] == "tool":

@@ -67,6 +67,7 @@ def test_a_killed_resume_keeps_what_it_has_mended(tmp_path):
     assert (texts, draft.exists()) == (["first", "first", "second", "second"], False)
 
 
+@pytest.mark.slow
 def test_keep_correct_stops_early_and_reports_yield(tmp_path):
     done, rollouts = solve(Engine(model), tmp_path, "--keep-correct", 2)
     assert [len(row) for row in rollouts] == [3, 4]
@@ -80,6 +81,7 @@ def test_a_wrong_key_and_a_missing_file_fail_at_once(tmp_path):
     assert b"No such file" in cli("solve", "missing.jsonl", "--model", "m").stderr
 
 
+@pytest.mark.slow
 def test_chats_as_problems_and_tiny_floats_as_answers(tmp_path):
     def chat(*roles):
         return [{"role": role, "content": f"{role}!"} for role in roles]
@@ -102,6 +104,7 @@ def test_chats_as_problems_and_tiny_floats_as_answers(tmp_path):
     assert any(body["prompt"].endswith("system!\n\nuser!\n") for body in engine.requests)
 
 
+@pytest.mark.slow
 def test_an_error_is_no_failure_once_the_problem_has_its_right_samples(tmp_path):
     engine = Engine(lambda body: (400, "no") if body["seed"] == 0 else model(body))
     done, _ = solve(engine, tmp_path, "--keep-correct", 1)
@@ -118,6 +121,7 @@ def test_a_run_is_topped_up(tmp_path):
     assert "changed: samples" in solve(engine, tmp_path, "--resume", "-n", 3)[0].stderr
 
 
+@pytest.mark.slow
 def test_a_problems_quota_grows_with_its_failure_rate(tmp_path):
     def model(body):
         is_right = "half" in body["prompt"] or body["seed"] % 4 == 3

@@ -116,6 +116,7 @@ def test_outputs_in_a_row_answer_as_many_cells_and_one_too_many_is_counted(verdi
     ]
 
 
+@pytest.mark.slow
 def test_resuming_replaces_only_a_report_of_an_earlier_run(tmp_path):
     file = write_rows(tmp_path / "in.jsonl", [{"text": cell("1") + output("1")}])
     (tmp_path / "mine").write_text("precious")
@@ -132,6 +133,7 @@ def test_an_indented_cell_leaves_a_notebook_as_code():
     assert to_transcript(dialect_of(CodeExecCfg()), notebook) == cell("a = 1\na")
 
 
+@pytest.mark.slow
 def test_the_command_its_files_and_its_exit_codes(tmp_path):
     trap = "</pre><script>alert(1)</script>\x1b[2J"
     rows = [{"id": trap, "text": cell(f"1  # {trap}") + output(said)} for said in ("1", trap)]
@@ -171,6 +173,7 @@ def test_a_transcript_survives_the_way_through_a_notebook(text):
     ]
 
 
+@pytest.mark.slow
 def test_a_notebooks_outputs_and_asserts_are_tests(tmp_path):
     (tmp_path / "t.md").write_text("Hi\n" + cell("a = 2; a") + output("2") + cell("assert a == 2"))
     path = tmp_path / "n.ipynb"

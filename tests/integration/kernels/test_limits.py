@@ -116,6 +116,7 @@ def test_waiting_for_a_cpu_is_not_counted(session):
             hog.communicate()
 
 
+@pytest.mark.slow
 def test_random_numbers_differ_unless_seeded(executor):
     cells = [
         "import random, sympy; print(random.random(), sympy.randprime(1, 10**12))",

@@ -222,6 +222,7 @@ assert caught[0].category is dart_exec.SandboxWarning
     assert python(code, env=env) == "ok timeout crashed ok (1, True)"
 
 
+@pytest.mark.slow
 def test_the_doctor_tells_what_holds(tmp_path):
     lines = cli("doctor", env={policy.ABI_VARIABLE: "4"}, text=True).stdout.splitlines()[2:]
     assert [line for line in lines if not line.startswith("holds")] == [

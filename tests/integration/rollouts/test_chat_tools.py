@@ -110,6 +110,7 @@ def test_a_cap_on_one_request_is_adapted_to(default):
     assert (rollout.end, rollout.text) == ("answer", "a" * 20)
 
 
+@pytest.mark.slow
 def test_our_temperature_gives_way_and_the_users_does_not():
     engine = Engine(lambda body: "Hi.", refuses=["temperature"])
     with engine.serving():
@@ -187,6 +188,7 @@ def test_the_contest_example_stops_when_enough_agree_or_at_the_deadline(contesta
     assert asyncio.run(asyncio.wait_for(answers(), 30)) == [7, 7]
 
 
+@pytest.mark.slow
 def test_the_command_holds_a_contest(contestants, tmp_path):
     flags = "-c", "hermes", "-n", 6, "--seed", 0, "--base-url", contestants.url, "--model", "m"
     done = cli("solve", "Q", *flags, "--deadline", 2, text=True)

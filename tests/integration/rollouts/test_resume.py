@@ -127,6 +127,7 @@ def test_a_cell_that_timed_out_is_not_run_again(tmp_path):
     assert (rollout.results[-1].stdout, (tmp_path / "log").read_text()) == ("1\n", "x")
 
 
+@pytest.mark.slow
 def test_what_cannot_be_replayed_is_reported(caplog):
     cfg = CodeExecCfg(timeout=0.3, on_timeout="interrupt")
     rollout = paused(cfg, "1", "import time; time.time()", f"def f(): return 5\n{SPIN}", "f()")

@@ -193,6 +193,7 @@ def test_a_live_session_is_forked(server):
     assert server.post("/sessions/p/fork", session_id=branch).status_code == 409
 
 
+@pytest.mark.slow
 def test_clients_that_do_not_read_or_speak_are_dropped_and_do_not_block_sigterm():
     quick = (
         "import dart_exec.serving.connections as c; c.STALL_SECONDS = 1; import dart_exec.__main__"
