@@ -70,7 +70,7 @@ def contest(rows: int | None = None) -> list[list[str]]:
         cells = rng.choices(_PROBES, k=20) + rng.choices(_SEARCHES, k=2)
         rng.shuffle(cells)
         cells.insert(0, _OPENING)
-        if (at := _SYMPY_AT[number % 16]) is not None:
+        if (at := _SYMPY_AT[number % len(_SYMPY_AT)]) is not None:
             cells.insert(at, _SYMPY)
         numbers = {"a": rng.randint(5, 40), "b": rng.randint(5, 40)}
         sessions.append([code.format(**numbers) for code in cells])
