@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..config import CodeExecCfg
+from ..config import CodeExecCfg, ConfigLike, as_config
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -33,8 +33,10 @@ Remotes = Annotated[
 ]
 
 
-def load_config(name: str, remote: list[str] | None = None, **flags: object) -> CodeExecCfg:
-    cfg = CodeExecCfg.load_from_id_or_path(name)
+def load_config(
+    config: ConfigLike, remote: list[str] | None = None, **flags: object
+) -> CodeExecCfg:
+    cfg = as_config(config)
     if remote:
         cfg.remote = remote[0] if len(remote) == 1 else tuple(remote)
     for setting, value in flags.items():

@@ -8,12 +8,17 @@ from typer import Argument, Option
 from ..datasets.io.source import open_source
 from ..datasets.jobs.grade import plan_grade
 from ..datasets.runner.batch import Batch
+from ..datasets.runner.origin import config_for
 from ..reports import files
 from ..reports.summaries import summary_for
 from . import file_options
-from .common import Config, Remotes, load_config, printable, say
+from .common import Remotes, load_config, printable, say
 from .progress import follow
 
+RunConfig = Annotated[
+    str | None,
+    Option("--config", "-c", help="A config's id or file. By default the run's own, or `python`."),
+]
 Graded = Annotated[Path, Argument(help="An output of `solve` or `grade`.")]
 
 
@@ -24,7 +29,7 @@ def grade(
     field: file_options.Field = None,
     answer_field: file_options.AnswerField = None,
     strict: file_options.Strict = False,
-    config: Config = "python",
+    config: RunConfig = None,
     overwrite: file_options.Overwrite = False,
     resume: file_options.Resume = False,
     shard: file_options.Shard = None,
@@ -35,7 +40,8 @@ def grade(
     with open_source([file, *(more or ())]) as source:
         summary = summary_for(source, by)
         batch = Batch(source, output, overwrite, resume, shard)
-        job = plan_grade(load_config(config, remote), batch, field, answer_field, strict=strict)
+        cfg = load_config(config_for(source.sample, config), remote)
+        job = plan_grade(cfg, batch, field, answer_field, strict=strict)
         summary.rows = follow(job, source.rows(), batch, lambda row, found: summary.add(found, row))
     for line in str(summary).splitlines():
         say(line)
@@ -49,7 +55,7 @@ def export(
         int | None,
         Option(min=1, help="The most samples of one problem; by default its --keep-correct quota."),
     ] = None,
-    config: Config = "python",
+    config: RunConfig = None,
     overwrite: file_options.Overwrite = False,
 ) -> None:
     """Write the correct samples as rows of `messages`, for supervised training."""
@@ -70,7 +76,7 @@ def view(
     output: Annotated[Path, Option("--output", "-o", help="The page to write.")],
     more: file_options.More = None,
     field: file_options.Field = None,
-    config: Config = "python",
+    config: RunConfig = None,
     overwrite: file_options.Overwrite = False,
 ) -> None:
     """Write a self-contained HTML page for browsing a run."""

@@ -3,6 +3,7 @@
 from .facts import Owner
 from .settings import (
     DEFAULTS,
+    DIALECT_SETTINGS,
     FACTS,
     QUICK_START_VARIABLE,
     SANDBOX_VARIABLE,
@@ -16,6 +17,7 @@ from .settings import (
 
 __all__ = [
     "DEFAULTS",
+    "DIALECT_SETTINGS",
     "FACTS",
     "QUICK_START_VARIABLE",
     "SANDBOX_VARIABLE",

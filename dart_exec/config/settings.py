@@ -257,6 +257,10 @@ ConfigLike = CodeExecCfg | str | os.PathLike[str]
 _DIALECTS: dict[str, type[Dialect]] = {"code": FencedDialect, "harmony": HarmonyDialect}
 DEFAULTS = {each.name: each.default for each in fields(CodeExecCfg)}
 FACTS: dict[str, Facts] = {each.name: each.metadata["facts"] for each in fields(CodeExecCfg)}
+DIALECT_SETTINGS = [
+    *Markers._fields,
+    *(each.name for each in (*fields(Wording), *fields(Dialect)[2:])),
+]
 _PATHS = {name for name, facts in FACTS.items() if facts.is_path}
 
 

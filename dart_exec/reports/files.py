@@ -7,13 +7,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from ..config import ConfigLike, as_config, dialect_of
+from ..config import ConfigLike, dialect_of
 from ..datasets.io.resumable import check_is_jsonl, check_not_input, check_unused
 from ..datasets.io.row import encode
 from ..datasets.io.source import Paths, Source, open_source
 from ..datasets.jobs.grade import plan_grade
 from ..datasets.runner.batch import Batch, process
 from ..datasets.runner.job import BadRow
+from ..datasets.runner.origin import config_for
 from ..errors import InputError
 from ..support.textio import replacing
 from .comparison import Comparison, compare_runs
@@ -31,7 +32,7 @@ def grade(
     *,
     field: str | None = None,
     answer_field: str | None = None,
-    config: ConfigLike = "python",
+    config: ConfigLike | None = None,
     overwrite: bool = False,
     strict: bool = False,
     by: str | None = None,
@@ -40,7 +41,9 @@ def grade(
     with open_source(files) as source:
         summary = summary_for(source, by)
         batch = Batch(source, Path(output) if output else None, overwrite)
-        job = plan_grade(as_config(config), batch, field, answer_field, strict=strict)
+        job = plan_grade(
+            config_for(source.sample, config), batch, field, answer_field, strict=strict
+        )
         with closing(process(job, source.rows(), batch)) as results:
             for processed in results:
                 summary.rows.add(processed)
@@ -55,7 +58,7 @@ def export(
     output: Target | None,
     *,
     max_per_problem: int | None = None,
-    config: ConfigLike = "python",
+    config: ConfigLike | None = None,
     overwrite: bool = False,
 ) -> ExportSummary:
     """Write the correct samples as JSONL rows of `messages`, to stdout if `output` is None."""
@@ -63,8 +66,8 @@ def export(
         raise InputError(f"max_per_problem must be at least 1, not {max_per_problem}.")
     if output:
         check_is_jsonl(Path(output))
-    exporter = Exporter(dialect_of(as_config(config)), max_per_problem)
     with open_source(files) as source, _writing(output, source, overwrite) as target:
+        exporter = Exporter(dialect_of(config_for(source.sample, config)), max_per_problem)
         for row in exporter.rows(source):
             target.write(encode(row) + b"\n")
     return exporter.summary
@@ -73,7 +76,7 @@ def export(
 def compare(a: Paths, b: Paths) -> Comparison:
     """Compare two graded runs. Problems are matched by their text, in any order."""
     with open_source(a) as first, open_source(b) as second:
-        return compare_runs(first, second, dialect_of(as_config("python")))
+        return compare_runs(first, second, dialect_of(config_for(first.sample, None)))
 
 
 def view(
@@ -81,12 +84,12 @@ def view(
     output: Target,
     *,
     field: str | None = None,
-    config: ConfigLike = "python",
+    config: ConfigLike | None = None,
     overwrite: bool = False,
 ) -> str:
     """Write a run as a self-contained HTML page. Returns a summary of what is and is not shown."""
     with open_source(files) as source, _writing(output, source, overwrite) as target:
-        dialect = dialect_of(as_config(config))
+        dialect = dialect_of(config_for(source.sample, config))
         page = Page(source.path.name, dialect)
         for entries in entries_by_row(source, field, dialect):
             page.add(entries)

@@ -25,6 +25,7 @@ from ..io.row import Row
 from ..questions import has_finished
 from ..runner.batch import Batch
 from ..runner.job import Job, RowResult
+from ..runner.origin import Origin
 from ..votes import Votes
 from .samples import UNANSWERED, Sample, SolveRecord, check_same_reference, record_in
 
@@ -70,10 +71,16 @@ class GradeJob(Job[SolveRecord]):
     def _stored(self, row: Row) -> SolveRecord:
         if not (record := record_in(row)):
             raise InputError(row.fault or "it has no samples")
+        sampled = (
+            record.run.model_dump(include={"model", "sampling"}, exclude_unset=True)
+            if record.run
+            else {}
+        )
+        record.run = Origin.of(self.cfg, **sampled)
         return record
 
     def _new(self, row: Row) -> SolveRecord:
-        record = SolveRecord(rollouts=[])
+        record = SolveRecord(rollouts=[], run=Origin.of(self.cfg))
         dialect = dialect_of(self.cfg)
         with suppress(InputError):
             if self.problem_field:

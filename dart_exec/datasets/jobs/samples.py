@@ -15,6 +15,7 @@ from ..io.reference import ReferenceReader, RowReference
 from ..io.row import Row
 from ..io.source import Source
 from ..runner.job import Record
+from ..runner.origin import Origin
 from ..votes import Votes
 
 UNANSWERED = (End.BACKEND_ERROR, End.ABORTED)
@@ -37,6 +38,7 @@ class Sample(Record):
     messages: list[dict[str, Any]] | None = None
     tokens: int | None = None
     sampled_tokens: int | None = None
+    prompt_tokens: int | None = None
     seconds: float | None = None
 
 
@@ -51,6 +53,7 @@ class SolveRecord(Record):
     options: dict[str, str] | None = None
     tools: list[dict[str, Any]] | None = None
     quota: int | None = None
+    run: Origin | None = None
 
     @property
     def answered(self) -> list[Sample]:

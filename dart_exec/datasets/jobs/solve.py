@@ -28,6 +28,7 @@ from ..io.row import Row
 from ..questions import Solver, has_finished, response_of
 from ..runner.batch import Batch
 from ..runner.job import Job, RowResult
+from ..runner.origin import Origin, without_secrets
 from ..templates import QUESTION
 from ..votes import Contest, Votes
 from .problem_template import ProblemTemplate, plan_template
@@ -36,6 +37,7 @@ from .samples import UNANSWERED, Sample, SolveRecord, check_same_reference
 _log = logging.getLogger(__name__)
 
 _FIRST_WAVE = 8
+_SAMPLING = ("api", "temperature", "top_p", "max_tokens", "stop", "seed", "use_code", "extra_body")
 
 _starting = threading.Lock()
 
@@ -107,10 +109,15 @@ class SolveJob(Job[SolveRecord]):
     def work(
         self, executor: Executor, row: Row, earlier: SolveRecord | None
     ) -> RowResult[SolveRecord]:
-        record = SolveRecord(rollouts=earlier.answered if earlier else [])
+        record = SolveRecord(rollouts=earlier.answered if earlier else [], run=self._origin())
         values = self._read(row, record)
         self.sample(executor, record, values, row.index)
         return self.done(row, record)
+
+    def _origin(self) -> Origin:
+        settings = self.settings() | {"extra_body": without_secrets(self.solver.extra_body)}
+        sampling = {name: settings[name] for name in _SAMPLING}
+        return Origin.of(self.cfg, model=self.solver.model, sampling=sampling)
 
     def _read(self, row: Row, record: SolveRecord) -> dict[str, str]:
         """Put the row's problem and reference in `record`, and return the template's values."""

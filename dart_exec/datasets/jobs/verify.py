@@ -17,6 +17,7 @@ from ..io.ipynb import printed_by, read_notebook
 from ..io.row import Row
 from ..io.source import Source
 from ..runner.job import BadRow, Job, Record, RowResult
+from ..runner.origin import Origin
 from .verdicts import Claim, Judge, Judged, Verdict
 
 _KEPT_CHARS = 4000
@@ -39,6 +40,7 @@ class VerifyRecord(Record):
 
     verdict: Verdict | Literal["no_outputs"]
     outputs: list[Finding]
+    run: Origin | None = None
 
 
 ClaimsAndStrays = tuple[list[Claim], list[Finding]]
@@ -74,7 +76,10 @@ class VerifyJob(Job[VerifyRecord]):
                     finding.sample = sample
                 findings.append(finding)
         worst = max((each.verdict for each in findings), key=list(Verdict).index, default=None)
-        return self.done(row, VerifyRecord(verdict=worst or "no_outputs", outputs=findings))
+        run = Origin.of(self.cfg)
+        return self.done(
+            row, VerifyRecord(verdict=worst or "no_outputs", outputs=findings, run=run)
+        )
 
 
 @dataclass
