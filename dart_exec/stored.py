@@ -18,6 +18,8 @@ Releases before 0.3 wrote no version, except in the resume state. Their data get
 step, which alone may tell releases apart by the fields that they lack.
 """
 
+import hashlib
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -125,6 +127,14 @@ def _resume_state_1(state: Fields) -> Fields:
     return state | {"settings": settings, "also_accepts": also_accepts}
 
 
+def _resume_state_2(state: Fields) -> Fields:
+    """`solve` stored its --extra-body, which may hold a key, and now stores a digest of it."""
+    if not (body := state["settings"].get("extra_body")):
+        return state
+    digest = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+    return state | {"settings": state["settings"] | {"extra_body": digest}}
+
+
 def _record_1(record: Fields) -> Fields:
     """Before 18c64f1 a sample had no `source`. If it was graded without an answer, it had none."""
 
@@ -166,7 +176,7 @@ def _checkpoint_2(state: Fields) -> Fields:
 
 
 CONFIG = Format("pickled config", {1: _config_1})
-RESUME_STATE = Format("resume file", {1: _resume_state_1})
+RESUME_STATE = Format("resume file", {1: _resume_state_1, 2: _resume_state_2})
 RECORD = Format("row's record", {1: _record_1})
 CELL_RESULT = Format("pickled result", {1: _cell_result_1})
 # Paused rollouts had two versions before they stated one: ebbedae's and 18c64f1's.

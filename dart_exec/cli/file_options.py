@@ -14,6 +14,9 @@ Strict = Annotated[
     bool,
     Option("--strict", help="Count only one answer, stated in the final reply and worked out."),
 ]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Only show how the first row is read. Nothing is written.")
+]
 By = Annotated[
     str | None,
     Option(metavar="COLUMN", help="Also give the accuracy for each value of this column."),

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from ..datasets.io.source import open_source
 from ..datasets.jobs.grade import plan_grade
+from ..datasets.jobs.reading import described
 from ..datasets.runner.batch import Batch
 from ..datasets.runner.origin import config_for
 from ..reports import files
@@ -28,6 +29,11 @@ def grade(
     output: file_options.OutputFile = None,
     field: file_options.Field = None,
     answer_field: file_options.AnswerField = None,
+    problem_field: Annotated[
+        str | None,
+        Option(help="The problem's columns, which tell a problem's samples. `none`: it has none."),
+    ] = None,
+    dry_run: file_options.DryRun = False,
     strict: file_options.Strict = False,
     config: RunConfig = None,
     overwrite: file_options.Overwrite = False,
@@ -41,7 +47,11 @@ def grade(
         summary = summary_for(source, by)
         batch = Batch(source, output, overwrite, resume, shard)
         cfg = load_config(config_for(source.sample, config), remote)
-        job = plan_grade(cfg, batch, field, answer_field, strict=strict)
+        job = plan_grade(cfg, batch, field, answer_field, problem_field, strict=strict)
+        for line in described(job.reading, source.sample):
+            say(line)
+        if dry_run:
+            return
         summary.rows = follow(job, source.rows(), batch, lambda row, found: summary.add(found, row))
     for line in str(summary).splitlines():
         say(line)

@@ -3,7 +3,6 @@ import re
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from textwrap import indent
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -11,6 +10,7 @@ from typer import Argument, Exit, Option
 from ..datasets.io.reader import COMPRESSIONS, FORMATS
 from ..datasets.io.row import Row
 from ..datasets.io.source import open_source
+from ..datasets.jobs.reading import described
 from ..datasets.jobs.samples import SolveRecord
 from ..datasets.jobs.solve import (
     ContestResult,
@@ -42,7 +42,6 @@ from .common import (
 )
 from .progress import follow
 
-_SHOWN_AT_EACH_END = 600
 _SUFFIXES = "|".join(map(re.escape, [*FORMATS, *COMPRESSIONS, ".txt", ".xlsx", ".md"]))
 # Matches a name that ends in one of those suffixes, or a single word that looks like a path and not
 # like a fraction.
@@ -116,6 +115,7 @@ def solve(
         bool, Option("--prop2diff", help="Scale a problem's K by its failure rate, as DART-Math.")
     ] = False,
     answer_field: file_options.AnswerField = None,
+    dry_run: file_options.DryRun = False,
     strict: file_options.Strict = False,
     concurrency: Annotated[int, Option(min=1, help="Solutions sampled at once.")] = 64,
     field: Annotated[
@@ -145,7 +145,7 @@ def solve(
         trunc_len=trunc_len,
         max_n_workers=max_n_workers,
     )
-    if not (model := model or os.environ.get("MODEL")):
+    if not (model := model or os.environ.get("MODEL", "")) and not dry_run:
         raise InputError("Name the model with --model, or set MODEL.")
     quota = Quota(samples, keep_correct, prop2diff, agree, deadline)
     if temperature is None:
@@ -163,15 +163,18 @@ def solve(
             batch = Batch(source, output, overwrite, resume, shard, ray)
             summary = summary_for(source, by)
             job = plan_solve(solver, quota, batch, field, answer_field, seed, concurrency)
-            _show_first(job, source.sample)
-            _show_rows(job, batch, summary)
+            for line in described(job.reading, source.sample):
+                say(line)
+            source.check_is_readable()
+            if not dry_run:
+                _show_rows(job, batch, summary)
         return
     if prompt is not None:
         columns_in(prompt, ())  # With no columns to name, this checks that it holds the question.
-    if output or resume or shard or ray or keep_correct or by:
+    if output or resume or shard or ray or keep_correct or by or dry_run:
         raise InputError(
-            "-o, --resume, --shard, --ray, --by and --keep-correct need a file of problems,"
-            " not one question."
+            "-o, --resume, --shard, --ray, --by, --dry-run and --keep-correct need a file of"
+            " problems, not one question."
         )
     if samples == 1:
         with closing(solver.stream(question, seed, deadline)) as events:
@@ -183,24 +186,6 @@ def solve(
 def names_a_file(question: str) -> bool:
     """Whether the argument looks like a path, so that a mistyped one is not sent to the model."""
     return question == "-" or os.path.exists(question) or bool(_PATH.fullmatch(question))
-
-
-def _show_first(job: SolveJob, rows: list[Row]) -> None:
-    """Show how the file is read, so that a wrong column is seen before the run is paid for."""
-    if not (first := job.first_read(rows)):
-        return
-    row, record = first
-    say(f"the first problem, from {row.place}:\n{indent(_abridged(record.problem or ''), '    ')}")
-    if job.references and record.reference:
-        options = record.options or {}
-        answers = (f"({x}) {options[x]}" if x in options else x for x in record.reference)
-        say(f"its reference, from {job.references.column!r}: {_abridged(' or '.join(answers))}")
-
-
-def _abridged(text: str) -> str:
-    if (n_cut := len(text) - 2 * _SHOWN_AT_EACH_END) <= 0:
-        return text
-    return f"{text[:_SHOWN_AT_EACH_END]} [{n_cut:,} more characters] {text[-_SHOWN_AT_EACH_END:]}"
 
 
 def _show_rows(job: SolveJob, batch: Batch, summary: GradeSummary) -> None:

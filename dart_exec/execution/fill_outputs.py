@@ -6,9 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ..config import CodeExecCfg, dialect_of
 from ..dialects.dialect import Dialect, Edit
-from ..errors import InputError
 from ..result import CellResult
-from ..support.textio import has_bad_bytes
 from ..transcripts.pairing import Pair, Part, by_reply
 from .pending import Answer, Execute, PendingCalls
 from .session import Session
@@ -46,7 +44,6 @@ def fill(
     answers: list[Answer] = []
     while action := pending.next_action():
         if isinstance(action, Execute):
-            _check_bytes(action.code, parts, pairs)
             pending.receive(session.run(action.code, action.timeout))
         else:
             answers.append(action)
@@ -64,13 +61,6 @@ def fill(
         results=[answer.result for answer in answers if answer.result],
         capped=sum(answer.is_capped for answer in answers),
     )
-
-
-def _check_bytes(code: str, parts: Sequence[Part], pairs: list[Pair]) -> None:
-    if has_bad_bytes(code):
-        pair = next(pair for pair in pairs if pair.cell.code == code)
-        line = parts[pair.cell_part].text.count("\n", 0, pair.cell.start) + 1
-        raise InputError(f"The cell at line {line} is not valid UTF-8. Save the file as UTF-8.")
 
 
 def _edits(

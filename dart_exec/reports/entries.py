@@ -12,11 +12,11 @@ from ..datasets.io.columns import columns, required
 from ..datasets.io.fields import (
     SOLVE_COLUMN,
     VERIFY_COLUMN,
-    known_problem_field,
-    question_of,
     transcript_field,
 )
 from ..datasets.io.messages import plain_messages
+from ..datasets.io.problem import ProblemReader
+from ..datasets.io.roles import shown_problem
 from ..datasets.io.row import Row, encode
 from ..datasets.io.source import Source
 from ..datasets.jobs.samples import Sample, SolveRecord, has_records
@@ -65,7 +65,7 @@ class Entry:
 def entries_by_row(source: Source, field: str | None, dialect: Dialect) -> Iterator[list[Entry]]:
     if not field and has_records(source.sample) and VERIFY_COLUMN not in source.sample[0].data:
         return (_solved(row, record, dialect) for row, record in problems_in(source, dialect))
-    fields = transcript_field(dialect, source.sample, field), known_problem_field(source.sample)
+    fields = transcript_field(dialect, source.sample, field), shown_problem(source.sample)
     return (recorded_entries(row, *fields, dialect, _findings(row)) for row in source.rows())
 
 
@@ -80,7 +80,8 @@ def recorded_entries(
         return [Entry(row.place, "bad row", id=_id(row), note=str(error))]
     problem = ""
     with suppress(InputError):
-        problem = question_of(row, problem_field, dialect, field) if problem_field else ""
+        if problem_field:
+            problem = ProblemReader((problem_field,), False, dialect, field).read(row)
     entries = []
     for number, sample in enumerate(samples):
         place = f"{row.place}, sample {number}" if len(samples) > 1 else row.place

@@ -32,6 +32,7 @@ def grade(
     *,
     field: str | None = None,
     answer_field: str | None = None,
+    problem_field: str | None = None,
     config: ConfigLike | None = None,
     overwrite: bool = False,
     strict: bool = False,
@@ -41,9 +42,8 @@ def grade(
     with open_source(files) as source:
         summary = summary_for(source, by)
         batch = Batch(source, Path(output) if output else None, overwrite)
-        job = plan_grade(
-            config_for(source.sample, config), batch, field, answer_field, strict=strict
-        )
+        cfg = config_for(source.sample, config)
+        job = plan_grade(cfg, batch, field, answer_field, problem_field, strict=strict)
         with closing(process(job, source.rows(), batch)) as results:
             for processed in results:
                 summary.rows.add(processed)

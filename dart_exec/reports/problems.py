@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ..datasets.io.fields import known_problem_field
 from ..datasets.io.problem import ProblemReader
 from ..datasets.io.reference import ReferenceReader
 from ..datasets.io.resumable import stored_settings
+from ..datasets.io.roles import shown_problem
 from ..datasets.io.row import Row
 from ..datasets.io.source import Source
 from ..datasets.jobs.samples import SolveRecord, solved_rows
@@ -16,11 +16,11 @@ def problems_in(source: Source, dialect: Dialect) -> Iterator[tuple[Row, SolveRe
     """Yield each row with its record, whose problem and reference are filled in if missing."""
     rows, stored = solved_rows(source), stored_settings(source.path)
     is_solved = stored.get("job") == "Solve"
-    field = stored["field"] if is_solved else known_problem_field(source.sample)
+    field = stored["field"] if is_solved else shown_problem(source.sample)
     # A `solve` run that recorded no problem sent only that column, without a story or options.
     problems = ProblemReader((field,), is_solved, dialect) if field else None
     references = ReferenceReader((is_solved and stored["answer_field"]) or "answer", [])
     for row, record in rows:
-        if record:
+        if record and not record.run:
             record.fill_from(row, problems, references)
         yield row, record

@@ -4,7 +4,7 @@ import difflib
 from pathlib import Path
 
 from ..config import dialect_of
-from ..datasets.io.fields import known_problem_field
+from ..datasets.io.roles import shown_problem
 from ..datasets.io.row import Row
 from ..datasets.jobs.verify import Finding, VerifyJob, VerifyNotebookJob, VerifyRecord
 from ..support.textio import replacing
@@ -44,7 +44,7 @@ class VerifyReport:
         if isinstance(self._job, VerifyNotebookJob):
             self._page.add([notebook_entry(row, record.outputs)])
         else:
-            fields = self._job.field, known_problem_field([row])
+            fields = self._job.field, shown_problem([row])
             self._page.add(recorded_entries(row, *fields, self._dialect, record.outputs))
 
     def write(self, n_bad_rows: int) -> None:

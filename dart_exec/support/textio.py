@@ -4,64 +4,61 @@ import codecs
 import io
 import json
 import os
-import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import BinaryIO
 
 from ..errors import InputError
 
-BOM = "\ufeff"
+_PIECE = 2**16
 
 
-def as_text(
-    stream: IO[bytes], head: bytes, errors: str = "surrogateescape", newline: str | None = None
-) -> io.TextIOWrapper:
-    """Decode a stream, in the encoding that is detected from `head`, its first bytes."""
-    return io.TextIOWrapper(stream, json.detect_encoding(head), errors, newline)
-
-
-def peek_text(head: bytes) -> str:
-    """Decode the first bytes of a file, ignoring errors, so that its format can be detected."""
-    return as_text(io.BytesIO(head), head, "ignore").read()
-
-
-def decode(data: bytes, name: object, errors: str = "strict") -> str:
+def text_pieces(stream: io.BufferedReader, name: object) -> Iterator[str]:
+    """Decode a file into its lines, with their line ends. A long line comes in several pieces."""
+    text, line = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), newline=""), 1
     try:
-        return as_text(io.BytesIO(data), data, errors, newline="").read()
+        while piece := text.readline(_PIECE):
+            line += piece.endswith(("\n", "\r"))
+            yield piece
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line += error.object[: error.start].decode(error.encoding).count("\n")
         raise InputError(
-            f"{name}, line {line}: not valid {error.encoding}. Save it as UTF-8."
+            f"{name}, line {line}: the byte {error.object[error.start]:#04x} is not valid"
+            f" {error.encoding}. Save the file as UTF-8."
         ) from None
 
 
-def encode_like(text: str, original: bytes) -> bytes:
-    """`text` in the encoding of `original`, with its byte-order mark if it has one."""
-    encoding: str = json.detect_encoding(original)
-    if original.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
-        text, encoding = BOM + text, f"{encoding}-be"  # Python would use the machine's byte order.
-    return text.encode(encoding, "surrogateescape")
+def take(pieces: Iterable[str], size: int) -> str:
+    """Join the next pieces, until they have `size` characters or run out."""
+    text = io.StringIO()
+    for piece in pieces:
+        text.write(piece)
+        if text.tell() >= size:
+            break
+    return text.getvalue()
 
 
-def has_bad_bytes(text: str) -> bool:
-    """Whether the text holds invalid bytes, which `surrogateescape` has kept as surrogates."""
-    return not text.isascii() and bool(re.search("[\udc80-\udcff]", text))
-
-
-def read_at_most(stream: BinaryIO, limit: int, name: object) -> bytes:
-    data = stream.read(limit + 1)
-    if len(data) > limit:
-        raise InputError(f"{name} is larger than the limit of {limit:,} bytes.")
-    return data
+def whole_text(pieces: Iterable[str], limit: int, name: object) -> str:
+    if len(text := take(pieces, limit + 1)) > limit:
+        raise InputError(f"{name} is larger than the limit of {limit:,} characters.")
+    return text
 
 
 def read_text(path: Path, limit: int) -> str:
     with path.open("rb") as stream:
-        return decode(read_at_most(stream, limit, path), path)
+        return whole_text(text_pieces(stream, path), limit, path)
+
+
+def encode_like(text: str, head: bytes) -> bytes:
+    """`text` in the encoding of a file that begins with `head`, and with its byte-order mark."""
+    encoding: str = json.detect_encoding(head)
+    if head.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        # Python would write the mark in the machine's byte order.
+        text, encoding = "\ufeff" + text, f"{encoding}-be"
+    return text.encode(encoding)
 
 
 @contextmanager

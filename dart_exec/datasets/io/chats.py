@@ -49,6 +49,8 @@ def samples_in(value: Any) -> list[Any]:
     inner = decoded(value)
     if is_chat(inner):
         return [inner]
+    if _is_wrapped(inner):
+        return list(inner[0])
     if isinstance(inner, list) and inner:
         samples = [_own_transcript(item) for item in inner]
         if all(isinstance(each, str) or is_chat(each) for each in samples):
@@ -63,10 +65,20 @@ def with_samples(value: Any, samples: list[Any]) -> Any:
         return samples[0]
     if is_chat(inner):
         new = samples[0]
+    elif _is_wrapped(inner):
+        new = [samples]
     else:
         pairs = zip(inner, samples, strict=True)
         new = [item | {_key(item): s} if isinstance(item, dict) else s for item, s in pairs]
     return json.dumps(new, ensure_ascii=False) if isinstance(value, str) else new
+
+
+def _is_wrapped(value: Any) -> bool:
+    """lm-eval keeps a list of samples for each request, and a problem to solve has one request."""
+    match value:
+        case [[_, *_] as samples]:
+            return all(isinstance(each, str) for each in samples)
+    return False
 
 
 def _own_transcript(item: Any) -> Any:

@@ -6,11 +6,10 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import Any
 
 from ...errors import InputError
-from ...support.textio import BOM, has_bad_bytes
-from .row import MAX_ROW_CHARS, Row
+from .row import MAX_ROW_CHARS, Row, whole_lines
 from .row_names import likeness
 
 _log = logging.getLogger(__name__)
@@ -19,15 +18,16 @@ _DECIMAL_COMMA = re.compile(r"-?\d[\d. ]*,\d+")
 _DELIMITERS = ",;\t|"
 _QUOTED = re.compile(r'"[^"]*"?')
 _NAME = re.compile(r"[^\W\d][\w .-]{0,40}")
-_TOTAL = re.compile(r"(?:grand )?totals?:?", re.IGNORECASE)
+_NO_WORD = re.compile(r"\W")
 _OPENING_LINES = 30
 
 
-def csv_rows(text: TextIO, is_tsv: bool, name: object) -> Iterator[Row]:
+def csv_rows(pieces: Iterator[str], is_tsv: bool, name: object) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
+    text = whole_lines(pieces)
     opening = list(itertools.islice(text, _OPENING_LINES))
     delimiters = "\t" * is_tsv + _DELIMITERS
-    if opening and (declared := re.fullmatch(r"sep=(.)\s*", opening[0].lstrip(BOM))):
+    if opening and (declared := re.fullmatch(r"sep=(.)\s*", opening[0])):
         delimiters, opening[0] = declared[1], "\n"
     if start := _below_title(opening, delimiters):
         _log.warning(
@@ -44,8 +44,7 @@ def csv_rows(text: TextIO, is_tsv: bool, name: object) -> Iterator[Row]:
             _log.warning("%s, line %s: if %r is a decimal, it needs a point.", name, line, number)
         if not header:
             header = _header(cells, name, line)
-        elif [cell.strip().lstrip(BOM) for cell in cells] != header:
-            # Skip the header where concatenated files repeat it.
+        elif not _is_header_again(cells, header):
             yield _row(f"line {line}", header, cells, delimiter)
 
 
@@ -89,23 +88,21 @@ def _records(reader: Any, name: object) -> Iterator[tuple[int, list[str]]]:
 
 
 def _header(cells: list[str], name: object, line: int) -> list[str]:
-    header = [cell.strip().lstrip(BOM) for cell in cells]
-    if has_bad_bytes("".join(header)):
-        raise InputError(f"{name}, line {line}: not valid UTF-8. Save it as CSV UTF-8.")
+    header = [cell.strip() for cell in cells]
     if twice := [column for column, n in Counter(header).items() if column and n > 1]:
         raise InputError(f"{name}, line {line}: the header has {twice[0]!r} twice.")
     return header
 
 
+def _is_header_again(cells: list[str], header: list[str]) -> bool:
+    """Files that were concatenated repeat their header, after whatever mark each begins with."""
+    first, *others = (cell.strip() for cell in cells)
+    return others == header[1:] and _NO_WORD.sub("", first) == _NO_WORD.sub("", header[0])
+
+
 def _row(place: str, header: list[str], cells: list[str], delimiter: str) -> Row:
-    fault = ""
-    if has_bad_bytes("".join(cells)):
-        fault = "not valid UTF-8 (save the file as CSV UTF-8)"
-    elif any(cell.strip() for cell in cells[len(header) :]):
+    if any(cell.strip() for cell in cells[len(header) :]):
         fault = f"{len(cells)} values under a header of {len(header)}"
-    elif _TOTAL.fullmatch(cells[0].strip()):
-        fault = "a total, and not a row"
-    if fault:
         return Row(0, place, {}, None, f"{fault}: {delimiter.join(cells)!a:.60}")
     pairs = itertools.zip_longest(header, cells[: len(header)], fillvalue="")
     # Number the columns that have no name, such as the index that pandas saves.

@@ -4,18 +4,17 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
-from typing import TextIO
 
 from ...errors import InputError
-from ...support.textio import BOM, has_bad_bytes
+from ...support.textio import take, whole_text
 from .layouts import rows_within
-from .row import MAX_ROW_CHARS, Row
+from .row import MAX_ROW_CHARS, Row, whole_lines
 
 # This must not match a log file that starts with "[INFO] ...".
-_STARTS_ARRAY = re.compile(r'[\s\ufeff]*\[\s*([]["{]|null|\Z)')
-_STARTS_INDENTED = re.compile(r'[\s\ufeff]*\{(?:[ \t]*"[^\r\n]*[{[,])?[ \t]*[\r\n]+(?!\{")')
-_BLANKS = re.compile(r"[\s\ufeff]*")
-_BETWEEN_ELEMENTS = re.compile(r"[\s\ufeff,]*")
+_STARTS_ARRAY = re.compile(r'\s*\[\s*([]["{]|null|\Z)')
+_STARTS_INDENTED = re.compile(r'\s*\{(?:[ \t]*"[^\r\n]*[{[,])?[ \t]*[\r\n]+(?!\{")')
+_BLANKS = re.compile(r"\s*")
+_BETWEEN_ELEMENTS = re.compile(r"[\s,]*")
 # A string, which ends with its line if it is not closed; or a bracket or a comma.
 _MARKS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[][{},]')
 _PIECE = 2**16
@@ -23,7 +22,7 @@ _PIECE = 2**16
 _DELIMITING_DECODER = json.JSONDecoder(parse_int=str)
 
 
-def json_rows(text: TextIO, head: str, is_jsonl: bool, name: object) -> Iterator[Row]:
+def json_rows(text: Iterator[str], head: str, is_jsonl: bool, name: object) -> Iterator[Row]:
     if _STARTS_ARRAY.match(head):
         yield from (_parsed(*element) for element in _elements(text, name))
         return
@@ -39,28 +38,21 @@ def _parsed(line: int, raw: str) -> Row:
         fault = "" if isinstance(data, dict) else "not a JSON object, so it has no column names"
     except (ValueError, RecursionError) as error:
         fault = f"not JSON ({getattr(error, 'msg', error)})"
-    if has_bad_bytes(raw):
-        fault = "not valid UTF-8"
     return Row(0, f"line {line}", {} if fault else data, raw, fault)
 
 
-def _lines(text: TextIO) -> Iterator[Row]:
-    pieces = iter(lambda: text.readline(MAX_ROW_CHARS + 1), "")
-    for number, line in enumerate(pieces, 1):
+def _lines(text: Iterator[str]) -> Iterator[Row]:
+    for number, line in enumerate(whole_lines(text), 1):
         if len(line) > MAX_ROW_CHARS:
-            while line and not line.endswith("\n"):
-                line = next(pieces, "")
             yield Row(0, f"line {number}", {}, fault=f"longer than {MAX_ROW_CHARS:,} characters")
-        elif line := line.strip().removeprefix(BOM).strip():
-            # Concatenated files may have a BOM each.
+        elif line := line.strip():
             yield _parsed(number, line)
 
 
-def _objects(text: TextIO, name: object) -> Iterator[Row]:
+def _objects(text: Iterator[str], name: object) -> Iterator[Row]:
     """Read one indented object, or several in a row as jq prints them, all into memory."""
-    source, decoder = text.read(4 * MAX_ROW_CHARS + 1), json.JSONDecoder()
-    if len(source) > 4 * MAX_ROW_CHARS:
-        raise InputError(f"{name} is too large for one JSON object. Save it as JSONL.")
+    source = whole_text(text, 4 * MAX_ROW_CHARS, f"{name}, which is not JSONL,")
+    decoder = json.JSONDecoder()
     line, position = 1, 0
     while (blanks := _BLANKS.match(source, position)) and (start := blanks.end()) < len(source):
         line += source.count("\n", position, start)
@@ -76,7 +68,7 @@ def _one_line(source: str) -> str:
     return re.sub(r"\n\s*", " ", source.rstrip())
 
 
-def _elements(text: TextIO, name: object) -> Iterator[tuple[int, str]]:
+def _elements(text: Iterator[str], name: object) -> Iterator[tuple[int, str]]:
     """Stream the line number and the text of each element of one or more JSON arrays."""
     buffer, position, line, is_in_array = "", 0, 1, False
     while gap := _BETWEEN_ELEMENTS.match(buffer, position):
@@ -89,7 +81,7 @@ def _elements(text: TextIO, name: object) -> Iterator[tuple[int, str]]:
         elif end := _end_of_element(buffer, start, gap[0]):
             yield first_line, _one_line(buffer[start:end])
         else:
-            more = text.read(max(_PIECE, len(buffer) - position))
+            more = take(text, max(_PIECE, len(buffer) - position))
             if not more and not is_in_array:
                 return
             if not more or len(buffer) - position > 2 * MAX_ROW_CHARS:

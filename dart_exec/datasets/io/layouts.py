@@ -111,9 +111,6 @@ def _inner_table(data: dict[str, Any], name: object, is_jsonl: bool) -> tuple[st
         if (path.lower() in _LISTS and own < Likeness.SURE) or _shared_likeness(table) > own
     }
     if not tables:
-        ties = (path for path, table in found.items() if _shared_likeness(table) == own)
-        if not is_jsonl and (doubtful := next(ties, None)):
-            _log.warning("%s is read as one row, and not as the rows in %r.", name, doubtful)
         return "", None
     named = ([path for path in tables if path.lower() in names] for names in (_MAIN_LISTS, _SETS))
     paths = next(filter(None, named), list(tables))

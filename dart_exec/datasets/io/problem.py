@@ -1,14 +1,13 @@
 """Reads the whole of a problem from a row: its story, its question and its options."""
 
 import json
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from ...dialects.dialect import Dialect
 from ...errors import InputError
-from ...support.decoding import decoded
 from . import options
 from .chats import Transcript, samples_in
 from .columns import MISSING, beside, is_blank, name_of, required, value_at
@@ -16,22 +15,6 @@ from .row import Row
 
 _ALPACA = ("instruction", "input")
 _STORIES = ("context", "passage", "story", "body", "table_title", "table")
-
-# The names of columns that are likely to be part of a problem, and of those that are not.
-_LIKE_A_PART = re.compile(
-    r"[a-e]|(?:option|choice|question|part|answer)s?_?[a-e\d]|op[a-e]|code|program"
-    r"|(?:incorrect_answer|distractor)\w*|(?:\w+_)?(?:options|choices"
-    r"|context|passage|story|body|table|premise|(?:image|img|picture|figure|diagram)s?(?:_\w+)?)"
-)
-_LIKE_A_SOLUTION = re.compile(
-    r"answer|solution|rationale|expla|reason|cot\b|steps|proof|analysis|equation|formula|expr"
-    r"|response|output|completion|generat|pred|code|target|label|gold|truth|\bgts?\b|reference"
-)
-_METADATA = re.compile(
-    r"dart_exec|source|licen[cs]e|type|topic|subject|categor|field|theorem|tags|name|title|url"
-    r"|\bid\b|_id\b|level|difficulty|messages|conversations|tools|system"
-)
-_SENTENCE = re.compile(r"(?:\S+\s+){4}\S|[一-鿿]{8}")
 
 
 @dataclass(frozen=True)
@@ -65,12 +48,9 @@ class ProblemReader:
                 tasks if is_empty else [*tasks, field], key=lambda x: _ALPACA.index(name_of(x))
             )
         question = self._question(row, field)
-        stories = {path: value_at(row.data, path) for path in tasks + beside(row, field, _STORIES)}
-        parts = {
-            path: story.strip()
-            for path, story in stories.items()
-            if isinstance(story, str) and story.strip() not in question
-        }
+        paths = tasks + beside(row, field, _STORIES)
+        stories = {path: _story(value_at(row.data, path)) for path in paths}
+        parts = {path: story for path, story in stories.items() if story not in question}
         parts[field] = question
         found = options.options_among(row, beside(row, field, options.NAMES), self.responses)
         if found and not options.are_shown(found[1], question):
@@ -103,26 +83,14 @@ class ProblemReader:
         return question
 
 
-def is_metadata(path: str) -> bool:
-    return bool(_METADATA.search(name_of(path)))
+def parts_beside(row: Row, question: str) -> list[str]:
+    """The columns that would be joined to a question if it were not named."""
+    tasks = ["instruction"] if name_of(question) == "input" else []
+    return beside(row, question, [*tasks, *_STORIES, *options.NAMES])
 
 
-def left_out(row: Row, field: str, used: Collection[str], prompt: str) -> Sequence[str]:
-    """The columns next to `field` that look like part of the problem, and that `prompt` lacks."""
-
-    def is_left_out(path: str) -> bool:
-        name, value = name_of(path), decoded(value_at(row.data, path))
-        texts = value if isinstance(value, list) else [value]
-        if all(isinstance(text, str) and text.strip() in prompt for text in texts):
-            return False
-        with suppress(InputError):
-            if name in options.NAMES and (found := options.options_in(row, path)):
-                return not options.are_shown(found, prompt)
-        if _LIKE_A_PART.fullmatch(name):
-            return True
-        if _LIKE_A_SOLUTION.search(name) or is_metadata(path):
-            return False
-        are_texts = all(isinstance(text, str) for text in texts)
-        return are_texts and (len(texts) > 1 or bool(_SENTENCE.search(texts[0][:1000])))
-
-    return [path for path in beside(row, field) if path not in used and is_left_out(path)]
+def _story(value: Any) -> str:
+    """A story's text. A table that is a list or an object is shown as JSON."""
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return value.strip() if isinstance(value, str) else ""

@@ -3,16 +3,19 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import PurePath
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 from ...errors import InputError
 from ...support.extras import require
-from ...support.textio import as_text, peek_text
+from ...support.textio import text_pieces, whole_text
 from .arrow_rows import ARROW_FILE, ARROW_STREAM, PARQUET, arrow_rows
 from .csv_rows import csv_rows
 from .json_rows import json_rows
@@ -29,7 +32,16 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
 }
 _COLUMNAR = PARQUET, ARROW_FILE, ARROW_STREAM
 _STARTS_WITH_ROW = re.compile(r'\s*(\[\s*)?\{\s*"')
+_LINES = ".jsonl", ".ndjson"
 _HEAD = 2**16
+_OPENING = 256
+
+
+class _Text(NamedTuple):
+    """A file's first lines that are not blank, which show its format, and all of its text."""
+
+    opening: str
+    pieces: Iterator[str]
 
 
 def format_of(path: PurePath) -> str:
@@ -38,37 +50,58 @@ def format_of(path: PurePath) -> str:
     return (path.with_suffix("") if is_compressed else path).suffix.lower()
 
 
-def holds_rows(path: PurePath, head: bytes) -> bool:
-    return (
-        path.suffix.lower() in FORMATS | COMPRESSIONS
-        or head.startswith((*_DECOMPRESSORS, *_COLUMNAR))
-        or bool(_STARTS_WITH_ROW.match(peek_text(head)))
-    )
+class InputFile:
+    """An open file, which is read only once, as one text or as rows. So it may be a pipe."""
+
+    def __init__(self, stream: io.BufferedReader, path: PurePath) -> None:
+        self._path, self._stream = path, stream
+        with self._reporting_damage():
+            self.head = stream.peek(_HEAD)
+            if magic := next(filter(self.head.startswith, _DECOMPRESSORS), None):
+                self._stream = io.BufferedReader(_DECOMPRESSORS[magic](stream), _HEAD)
+                self.head = self._stream.peek(_HEAD)
+        if self.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise InputError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
+        self._is_packed = bool(magic) or self.head.startswith(_COLUMNAR)
+
+    def holds_rows(self) -> bool:
+        is_named = self._path.suffix.lower() in FORMATS | COMPRESSIONS
+        return is_named or self._is_packed or bool(_STARTS_WITH_ROW.match(self._text.opening))
+
+    def text(self, limit: int) -> str:
+        with self._reporting_damage():
+            return whole_text(self._text.pieces, limit, self._path)
+
+    def rows(self) -> Iterator[Row]:
+        """Stream the rows in order. A bad row is yielded too, with its `fault` set."""
+        path, suffix = self._path, format_of(self._path)
+        with self._reporting_damage():
+            if self.head.startswith(_COLUMNAR):
+                yield from arrow_rows(self._stream, self.head, path)
+                return
+            pieces = map(_with_plain_line_end, self._text.pieces)
+            if suffix in (".csv", ".tsv"):
+                yield from csv_rows(pieces, suffix == ".tsv", path)
+            else:
+                yield from json_rows(pieces, self._text.opening, suffix in _LINES, path)
+
+    @cached_property
+    def _text(self) -> _Text:
+        pieces, first, opening = text_pieces(self._stream, self._path), [], ""
+        while len(opening) < _OPENING and (piece := next(pieces, "")):
+            first.append(piece)
+            opening += piece if piece.strip() else ""
+        if "\0" in opening[:_OPENING]:
+            raise InputError(f"{self._path} is not text, nor a data file that can be read.")
+        return _Text(opening, itertools.chain(first, pieces))
+
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            raise InputError(f"{self._path} is damaged or cut short: {error}") from None
 
 
-def check_is_text(head: bytes, name: object) -> None:
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{name} is a workbook or an archive. Save it as CSV, or unpack it.")
-    if "\0" in peek_text(head)[:256]:
-        raise InputError(f"{name} is not text, nor a data file of a kind that can be read.")
-
-
-def read_rows(stream: io.BufferedReader, name: object) -> Iterator[Row]:
-    """Stream the rows in order. A bad row is yielded too, with its `fault` set."""
-    try:
-        head = stream.peek(_HEAD)
-        data: IO[bytes] = stream
-        if magic := next((each for each in _DECOMPRESSORS if head.startswith(each)), None):
-            data = io.BufferedReader(_DECOMPRESSORS[magic](stream), _HEAD)
-            head = data.peek(_HEAD)
-        if head.startswith(_COLUMNAR):
-            yield from arrow_rows(data, head, name)
-            return
-        check_is_text(head, name)
-        text, suffix = as_text(data, head), format_of(PurePath(str(name)))
-        if suffix in (".csv", ".tsv"):
-            yield from csv_rows(text, suffix == ".tsv", name)
-        else:
-            yield from json_rows(text, peek_text(head), suffix in (".jsonl", ".ndjson"), name)
-    except (EOFError, OSError, zlib.error, lzma.LZMAError, UnicodeError) as error:
-        raise InputError(f"{name} is damaged or cut short: {error}") from None
+def _with_plain_line_end(piece: str) -> str:
+    return piece.rstrip("\r\n") + "\n" if piece.endswith(("\r", "\r\n")) else piece

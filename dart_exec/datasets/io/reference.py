@@ -1,8 +1,8 @@
 """Reads a row's reference: a value, a vector, the box in a solution, or one of the options."""
 
-import logging
 import math
 import re
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum
@@ -15,8 +15,6 @@ from ...support.decoding import decoded
 from .columns import beside, columns, name_of, required, value_at
 from .options import NAMES, LetteredOptions, letters_by_label, options_among, without_label
 from .row import Row
-
-_log = logging.getLogger(__name__)
 
 # How tables and spreadsheets write a missing value or a formula's error.
 _NO_VALUE = re.compile(r"|NaN|nan|#N/A|#[A-Z/0]+[!?]")
@@ -33,14 +31,20 @@ class Meaning(StrEnum):
     FROM_1 = "from1"
     ANY = "any"
     ALL = "all"
+    VECTOR = "vector"
 
 
 _INDEXES = (Meaning.FROM_0, Meaning.FROM_1)
-_IN_WORDS = {
-    Meaning.LETTER: "the letter",
-    Meaning.FROM_0: "an index from 0",
-    Meaning.FROM_1: "an index from 1",
-}
+_OF_OPTIONS = (Meaning.LETTER, Meaning.TEXT, *_INDEXES)
+_OF_LISTS = (Meaning.ANY, Meaning.ALL, Meaning.VECTOR)
+
+
+class UnclearReference(InputError):
+    """The rows leave open what a column's values stand for. It says how to settle that."""
+
+    def __init__(self, column: str, doubt: str, meanings: Sequence[Meaning]) -> None:
+        flags = (shlex.join(["--answer-field", f"{column}:{each}"]) for each in meanings)
+        super().__init__(f"Cannot tell {doubt}. Pass {' or '.join(flags)}")
 
 
 class RowReference(NamedTuple):
@@ -61,9 +65,16 @@ class ReferenceReader:
     def __init__(self, field: str, sample: Sequence[Row], responses: str | None = None) -> None:
         self.field, self._responses = field, responses
         self.column, self._stated = split_meaning(field)
-        self._warned: set[str] = set()
-        is_about_options = self._stated not in (None, Meaning.ANY, Meaning.ALL)
-        self._naming = self._stated if self._stated and is_about_options else self._infer(sample)
+        self._naming = (
+            self._stated if self._stated and self._stated in _OF_OPTIONS else self._infer(sample)
+        )
+        for row in sample:  # Refuse an unclear list now. Any other fault makes only a bad row.
+            try:
+                self._meaning_of_list(row)
+            except UnclearReference:
+                raise
+            except InputError:
+                continue
 
     def read(self, row: Row) -> RowReference:
         # Some files keep the options in the question, and the right one's letter in this column.
@@ -76,10 +87,10 @@ class ReferenceReader:
         keys, options = self._choices(row, must_read=self._naming in _INDEXES)
         if not options:
             return RowReference(self._answers(row), {})
-        letters = [self._letters(row, text, options) for text in keys]
+        letters = [self._letters(text, options) for text in keys]
         if not all(letters):
             return RowReference(self._answers(row), options)
-        is_one = self._meaning_of_list(row) is Meaning.ALL
+        is_one = self._meaning_of_list(row) is not Meaning.ANY
         return RowReference(["".join(sorted(letters))] if is_one else letters, options)
 
     def _choices(self, row: Row, *, must_read: bool = False) -> tuple[list[str], LetteredOptions]:
@@ -116,11 +127,9 @@ class ReferenceReader:
         return texts
 
     def _answers(self, row: Row) -> list[str]:
-        texts = [self._out_of_box(row, text) for text in self.as_written(row)]
-        if self._meaning_of_list(row) is Meaning.ANY:
-            return texts
-        if self._stated is Meaning.ALL or any(isinstance(x, str) for x in self._items(row)):
-            return [", ".join(texts)]
+        texts = [_out_of_box(text) for text in self.as_written(row)]
+        if (meaning := self._meaning_of_list(row)) is not Meaning.VECTOR:
+            return texts if meaning is Meaning.ANY else [", ".join(texts)]
         # Unlike [0, 5], which is an interval too, this matches a vector in any brackets or none.
         items = self._items(row)
         rows = items if all(isinstance(each, list) for each in items) else [items]
@@ -128,75 +137,50 @@ class ReferenceReader:
         return [rf"\begin{{pmatrix}} {body} \end{{pmatrix}}"]
 
     def _meaning_of_list(self, row: Row) -> Meaning:
-        if len(items := self._items(row)) == 1:
+        if len(self._items(row)) <= 1:
             return Meaning.ANY
-        if self._stated in (Meaning.ANY, Meaning.ALL):
+        if self._stated and self._stated in _OF_LISTS:
             return self._stated
         for path in beside(row, self.column, ["is_multiple_answer"]):
             is_multiple = str(value_at(row.data, path)).lower() in ("true", "1")
             return Meaning.ALL if is_multiple else Meaning.ANY
-        if any(isinstance(each, str) for each in items):
-            self._warn(row, "is a list of texts, so any one is right. If all are needed,", "all")
-            return Meaning.ANY
-        self._warn(row, "is a list of numbers, so all are needed. If any one is right,", "any")
-        return Meaning.ALL
+        doubt = f"whether any item of the list in {row.place} is right, or all are needed"
+        raise UnclearReference(self.column, doubt, _OF_LISTS)
 
-    def _out_of_box(self, row: Row, text: str) -> str:
-        boxed = [box.answer for box in boxes_in(text)]
-        if len({re.sub("[{}]", "", spelling(each)) for each in boxed}) > 1:
-            self._warn(row, "has boxes that differ. The last is taken, in such rows.")
-        if 0 < len(boxed) < text.count(r"\boxed"):
-            self._warn(row, "lists boxes together. All of them are needed, in such rows.")
-        return boxed[-1] if boxed and boxed[-1] else text
-
-    def _letters(self, row: Row, text: str, options: LetteredOptions) -> str:
+    def _letters(self, text: str, options: LetteredOptions) -> str:
         """The letters that a reference names. Empty if it is a value that no option spells."""
-        text = self._out_of_box(row, text)
+        text = _out_of_box(text)
         others = [] if self._naming in _INDEXES else [Meaning.LETTER, Meaning.TEXT]
         for meaning in [self._naming, *others]:
             if letters := _named(meaning, text, options):
                 return letters
         if self._naming is not Meaning.TEXT:
             raise InputError(f"{self.column!r} is {text!r:.40}, which names none of the options")
-        self._warn(row, "is no option's letter, index or text, so it is compared as a value.")
         return ""
 
     def _infer(self, sample: Sequence[Row]) -> Meaning:
-        """The way of naming an option that fits the most rows."""
+        """The way of naming an option that fits the most rows, if no other fits as well."""
         pairs: list[tuple[str, LetteredOptions]] = []
         for row in sample:
             with suppress(InputError):
                 keys, options = self._choices(row)
                 pairs += [(text, options) for text in keys]
-        ways = (Meaning.LETTER, Meaning.TEXT, Meaning.FROM_0, Meaning.FROM_1)
-        named = {way: [_named(way, *pair) for pair in pairs] for way in ways}
+        named = {way: [_named(way, *pair) for pair in pairs] for way in _OF_OPTIONS}
         fits = {way: sum(map(bool, letters)) for way, letters in named.items()}
-        best = max(ways, key=fits.__getitem__)
+        best = max(fits, key=fits.__getitem__)
         if 2 * fits[best] <= len(pairs):
             return Meaning.TEXT
-        rivals = [way for way in ways if fits[way] == fits[best] and named[way] != named[best]]
-        if rivals and best is Meaning.TEXT:
-            raise InputError(
-                f"Cannot tell whether {self.column!r} holds the right option's text or its index."
-                f" Pass --answer-field {self.column}:text or {self.column}:{rivals[0]}."
-            )
-        is_doubtful = best in _INDEXES and fits[best] < len(pairs)
-        if rivals or is_doubtful:
-            others = " or ".join(f"{self.column}:{way}" for way in ways if way is not best)
-            _log.warning(
-                "the first rows leave open how %r names an option. It is taken to be %s."
-                " If it is not, pass --answer-field %s.",
-                self.column,
-                _IN_WORDS[best],
-                others,
-            )
+        rivals = [way for way in fits if fits[way] == fits[best] and named[way] != named[best]]
+        if best in _INDEXES and fits[best] < len(pairs):  # A 0 may stand for "no answer".
+            rivals = [way for way in fits if fits[way] and way is not best]
+        if rivals:
+            raise UnclearReference(self.column, "how the rows name an option", [best, *rivals])
         return best
 
-    def _warn(self, row: Row, what: str, meaning: str = "") -> None:
-        if what not in self._warned:
-            self._warned.add(what)
-            advice = f" pass --answer-field {self.column}:{meaning}." if meaning else ""
-            _log.warning("%s: %r %s%s", row.place, self.column, what, advice)
+
+def _out_of_box(text: str) -> str:
+    boxes = boxes_in(text)
+    return boxes[-1].answer if boxes and boxes[-1].answer else text
 
 
 def _named(meaning: Meaning, text: str, options: LetteredOptions) -> str:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,17 @@ class Row:
     """Why it could not be parsed. If this is set, `data` is empty."""
     progress: float | None = None
     """How much of the input has been read, from 0 to 1."""
+
+
+def whole_lines(pieces: Iterator[str]) -> Iterator[str]:
+    """Join pieces into lines. Of a line that is too long, only enough is kept to show that."""
+    for line in pieces:
+        parts, size = [line], len(line)
+        while not line.endswith("\n") and (line := next(pieces, "")):
+            if size <= MAX_ROW_CHARS:
+                parts.append(line)
+            size += len(line)
+        yield "".join(parts)
 
 
 def encode(data: object) -> bytes:

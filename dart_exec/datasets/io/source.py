@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -13,9 +14,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from ...errors import InputError
-from ...support.textio import decode, read_at_most
 from ...transcripts.reader import MAX_TRANSCRIPT_CHARS
-from .reader import FORMATS, check_is_text, format_of, holds_rows, read_rows
+from .reader import FORMATS, InputFile, format_of
 from .row import Row
 
 SAMPLE_ROWS = 200
@@ -40,15 +40,15 @@ class Source:
         self._is_one_file = self.files == [self.path]
         self._stream = _open(self.files[0])
 
-    def holds_rows(self) -> bool:
-        return not self._is_one_file or holds_rows(self.path, self._stream.peek(256)[:256])
+    @cached_property
+    def file(self) -> InputFile:
+        return InputFile(self._stream, self.files[0])
 
-    def data(self) -> bytes:
-        check_is_text(self._stream.peek(256), self.path)
-        return read_at_most(self._stream, 4 * MAX_TRANSCRIPT_CHARS, self.path)
+    def holds_rows(self) -> bool:
+        return not self._is_one_file or self.file.holds_rows()
 
     def text(self) -> str:
-        return decode(self.data(), self.path)
+        return self.file.text(4 * MAX_TRANSCRIPT_CHARS)
 
     @cached_property
     def sample(self) -> list[Row]:
@@ -57,6 +57,12 @@ class Source:
 
     def rows(self) -> Iterator[Row]:
         return itertools.chain(self.sample, self._rows)
+
+    def check_is_readable(self) -> None:
+        """Read the files through once, so that damage is found before a long run, and not in it."""
+        if all(file.is_file() for file in self.files):
+            with open_source(self.files) as source:
+                deque(source.rows(), maxlen=0)
 
     def close(self) -> None:
         self._stream.close()
@@ -70,9 +76,11 @@ class Source:
             if number:
                 self._stream.close()
                 self._stream = _open(file)
+                self.file = InputFile(self._stream, file)
             stream = self._stream
-            size = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
-            for row in read_rows(stream, file):
+            size = file.stat().st_size if file.is_file() else 0
+            for row in self.file.rows():
+                # The decoder closes the stream once it has read all of it.
                 share = row.progress or (size and (1 if stream.closed else stream.tell() / size))
                 place = row.place if self._is_one_file else f"{file.name}, {row.place}"
                 progress = (number + share) / len(self.files) if share else None

@@ -1,21 +1,23 @@
-"""Reads the values for a prompt template from a row, and warns of columns that are left out."""
+"""Reads the values for a prompt template from a row."""
 
-import logging
+import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...dialects.dialect import Dialect
 from ...errors import InputError
 from ...rollouts.prompts import PLACEHOLDER
-from ..io.columns import check_columns, column_names
-from ..io.fields import gives_answer_away, problem_field
-from ..io.problem import ProblemReader, is_metadata, left_out
+from ..io.columns import check_columns, column_names, name_of
+from ..io.problem import ProblemReader
+from ..io.roles import RoleFinder, gives_answer_away
 from ..io.row import Row
-from ..templates import QUESTION, columns_in, filled
+from ..templates import QUESTION, columns_in
 
-_log = logging.getLogger(__name__)
+_METADATA = re.compile(
+    r"dart_exec|source|licen[cs]e|type|topic|subject|categor|field|theorem|tags|name|title|url"
+    r"|\bid\b|_id\b|level|difficulty|messages|conversations|tools|system"
+)
 
 
 class RowProblem(NamedTuple):
@@ -37,28 +39,16 @@ class ProblemTemplate:
         values = {path: self.reader.text_of(row, path) for path in self.named}
         parts = self.reader.parts(row)
         # Leave metadata out of the problem's text, so that `compare` matches it across templates.
-        added = [values[x] for x in values if values[x] and x not in parts and not is_metadata(x)]
+        others = (x for x in values if x not in parts and not _METADATA.search(name_of(x)))
+        added = [values[x] for x in others if values[x]]
         if PLACEHOLDER in self.template:
             values[QUESTION] = self.reader.read(row, without=self.named)
         return RowProblem("\n\n".join([*parts.values(), *added]), values)
 
-    def warn_of_left_out(self, sample: Sequence[Row], reference: str | None) -> None:
-        paths: dict[str, None] = {}
-        for row in sample:
-            with suppress(InputError):
-                prompt = filled(self.template, self.read(row).values)
-                used = [*self.reader.fields, *self.named, reference or ""]
-                paths |= dict.fromkeys(left_out(row, self.reader.fields[0], used, prompt))
-        for path in paths:
-            _log.warning(
-                "%r may be part of the problem, and is not sent to the model. If it is text, name"
-                " it with the others in --field, or in a --template.",
-                path,
-            )
-
 
 def plan_template(
     sample: Sequence[Row],
+    roles: RoleFinder,
     dialect: Dialect,
     given: str | None,
     earlier: str | None,
@@ -75,9 +65,7 @@ def plan_template(
             raise InputError(f"--field fills {PLACEHOLDER}, which the template does not hold.")
         reader = ProblemReader(named, True, dialect)
     else:
-        field = given or earlier
-        fields = check_columns(sample, field) if field else (problem_field(sample),)
-        reader = ProblemReader(fields, bool(given), dialect)
-    problems = ProblemTemplate(reader, template, named)
-    problems.warn_of_left_out(sample, reference)
-    return problems
+        field = given or earlier or roles.problem("--field", is_needed=True)
+        roles.check()
+        reader = ProblemReader(check_columns(sample, field or ""), bool(given), dialect)
+    return ProblemTemplate(reader, template, named)

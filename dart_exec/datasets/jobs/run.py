@@ -8,7 +8,7 @@ from ...config.guess import check_dialect
 from ...execution.executor import Executor
 from ...execution.fill_outputs import Filled, fill
 from ...result import Status
-from ...support.textio import decode, encode_like
+from ...support.textio import encode_like
 from ...transcripts.pairing import Part
 from ..io.chats import Transcript, samples_in, with_samples
 from ..io.columns import value_at, with_value
@@ -66,9 +66,8 @@ def run_transcript(
     cfg: CodeExecCfg, source: Source, replace: bool, seed: int | None
 ) -> tuple[bytes, Filled]:
     """Fill a file that is one transcript. All of its other bytes stay as they are."""
-    data = source.data()
-    text = decode(data, source.path, "surrogateescape")
+    text = source.text()
     check_dialect(dialect_of(cfg), text, source.path)
     with Executor(cfg) as executor, executor.session(seed) as session:
         filled = fill(session, cfg, [Part(text)], replace)
-    return encode_like(filled.texts[0], data), filled
+    return encode_like(filled.texts[0], source.file.head), filled

@@ -1,10 +1,12 @@
 """The work of `dart-exec solve`: samples solutions to each problem, grades them and votes."""
 
+import hashlib
+import json
 import logging
 import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -21,17 +23,19 @@ from ...rollouts.loop import RolloutLoop
 from ...rollouts.rollout import Rollout
 from ...rollouts.sampling import Preferred
 from ...support.threads import in_order, in_thread
-from ..io.fields import SOLVE_COLUMN, check_has_rows, reference_field
-from ..io.reference import ReferenceReader
+from ..io.fields import SOLVE_COLUMN
+from ..io.reference import ReferenceReader, split_meaning
 from ..io.resumable import stored_settings
+from ..io.roles import NONE, RoleFinder
 from ..io.row import Row
 from ..questions import Solver, has_finished, response_of
 from ..runner.batch import Batch
 from ..runner.job import Job, RowResult
 from ..runner.origin import Origin, without_secrets
-from ..templates import QUESTION
+from ..templates import QUESTION, filled
 from ..votes import Contest, Votes
 from .problem_template import ProblemTemplate, plan_template
+from .reading import Reading, reference_reading, stored_answer_field
 from .samples import UNANSWERED, Sample, SolveRecord, check_same_reference
 
 _log = logging.getLogger(__name__)
@@ -89,6 +93,7 @@ class SolveJob(Job[SolveRecord]):
     references: ReferenceReader | None
     quota: Quota
     concurrency: int
+    answer_field: str | None = None
 
     name = "Solve"
     record_type = SolveRecord
@@ -127,13 +132,13 @@ class SolveJob(Job[SolveRecord]):
             record.set_reference(self.references.read(row))
         return values
 
-    def first_read(self, rows: Sequence[Row]) -> tuple[Row, SolveRecord] | None:
-        """The first row that is not bad, with its problem and reference."""
-        for row in rows:
-            with suppress(InputError):
-                self._read(row, record := SolveRecord(rollouts=[]))
-                return row, record
-        return None
+    def reading(self, row: Row) -> Reading:
+        assert self.problems
+        paths = dict.fromkeys([*self.problems.reader.parts(row), *self.problems.named])
+        label = f"its problem, from {', '.join(map(repr, paths))}"
+        problem, values = self.problems.read(row)
+        text = filled(self.problems.template, values) if self.problems.named else problem
+        return {label: text} | reference_reading(self.references, row)
 
     def sample(
         self, executor: Executor, record: SolveRecord, values: Mapping[str, str], row_index: int
@@ -257,10 +262,10 @@ class SolveJob(Job[SolveRecord]):
             "top_p": sampling.top_p,
             "stop": sampling.stop,
             "use_code": sampling.use_code,
-            "answer_field": self.references.field if self.references else None,
+            "answer_field": self.answer_field,
             "template_columns": self.problems.named if self.problems else (),
             "system": self.solver.system,
-            "extra_body": self.solver.extra_body,
+            "extra_body": _digest(body) if (body := self.solver.extra_body) else {},
             "strict": self.solver.strict,
             **asdict(self.quota),
         }
@@ -276,6 +281,10 @@ class SolveJob(Job[SolveRecord]):
             self._grader.close()
 
 
+def _digest(body: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+
+
 def plan_solve(
     solver: Solver,
     quota: Quota,
@@ -287,24 +296,27 @@ def plan_solve(
 ) -> SolveJob:
     """The job for a file of problems, with the columns that were not named found in its rows."""
     sample, dialect = batch.source.sample, dialect_of(solver.cfg)
-    check_has_rows(sample)
-    answer_field = _reference_column(batch, answer_field, field)
+    roles = RoleFinder(sample, field, answer_field)
+    answer_field = _reference_column(batch, roles, answer_field)
+    earlier, column = (
+        batch.earlier_setting("field"),
+        answer_field and split_meaning(answer_field)[0],
+    )
+    problems = plan_template(sample, roles, dialect, field, earlier, solver.template, column)
+    roles.check()
     references = ReferenceReader(answer_field, sample) if answer_field else None
-    earlier, column = batch.earlier_setting("field"), references.column if references else None
-    problems = plan_template(sample, dialect, field, earlier, solver.template, column)
-    field = ",".join(problems.reader.fields)
-    return SolveJob(solver.cfg, field, seed, solver, problems, references, quota, concurrency)
+    field, stored = ",".join(problems.reader.fields), stored_answer_field(batch, references)
+    parts = solver, problems, references, quota, concurrency, stored
+    return SolveJob(solver.cfg, field, seed, *parts)
 
 
-def _reference_column(batch: Batch, given: str | None, problem: str | None) -> str | None:
+def _reference_column(batch: Batch, roles: RoleFinder, given: str | None) -> str | None:
     if given is None and (earlier := batch.earlier_setting("answer_field", "")) != "":
-        given = earlier or "none"
-    field = reference_field(batch.source.sample, given, problem)
+        given = earlier or NONE
+    field = roles.reference(given, is_needed=False)
     if not given and field not in (None, "answer") and not is_installed():
         _log.warning("nothing is graded against %r, for lack of the 'grade' extra.", field)
         return None
-    if not given and not field:
-        _log.warning("nothing is graded. Name the reference answers with --answer-field.")
     return field
 
 

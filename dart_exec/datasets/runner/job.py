@@ -107,7 +107,7 @@ class Job(ABC, Generic[R]):
             return RowResult(encode(kept | {self.column: record.to_stored()}), record)
         if row.raw is None:
             return RowResult(encode({"bad_row": row.fault} if row.fault else row.data), record)
-        return RowResult(row.raw.encode(errors="surrogateescape"), record)
+        return RowResult(row.raw.encode(), record)
 
     def reread(self, line: bytes) -> RowResult[R] | None:
         """Parse an output line of an earlier run. Returns None if the line is damaged."""

@@ -2,7 +2,7 @@ import pytest
 import yaml
 from support import SPIN, cell, cli, output
 
-from dart_exec import CodeExecCfg, InputError
+from dart_exec import CodeExecCfg
 from dart_exec.execution.fill_outputs import fill
 from dart_exec.transcripts.pairing import Part
 
@@ -32,12 +32,21 @@ def test_filling(default, text, replace, expected):
         assert fill(session, default.cfg, [Part(text)], replace).texts == [expected]
 
 
-def test_a_cell_in_another_encoding_is_refused(default):
-    with default.session() as session, pytest.raises(InputError, match="line 2"):
-        fill(session, default.cfg, [Part("Hi\n" + cell("'\udce9'"))])
+def test_a_transcript_in_another_encoding_is_refused_and_kept(tmp_path):
+    file, data = tmp_path / "t.md", ("Hi\n" + cell("'é'")).encode("latin-1")
+    file.write_bytes(data)
+    done = cli("run", file, "-o", file, "--overwrite", text=True)
+    assert (done.returncode, file.read_bytes()) == (2, data)
+    assert "line 3: the byte 0xe9 is not valid utf-8" in done.stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32-be", "latin-1"])
+def test_half_of_a_surrogate_pair_in_a_cell_is_the_cells_error(default):
+    with default.session() as session:
+        [result] = fill(session, default.cfg, [Part(cell("'\udce9'"))]).results
+    assert result.status == "error"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32-be"])
 def test_every_other_byte_is_unchanged(encoding, tmp_path):
     def saved(text):
         bom = "\ufeff" if encoding.endswith("-be") else ""

@@ -18,7 +18,7 @@ from dart_exec.datasets.runner.batch import Batch, process
 from dart_exec.rollouts.sampling import Sampling
 
 CFG = CodeExecCfg()
-PETS = {"options": ["A cat, or B", "is a dog", "B"], "answer": "A"}
+PETS = {"options": ["A cat, or B", "is a dog", "B"], "answer": "A", "as": "answer:letter"}
 SHARES = {"options": [r"$\frac{1}{2}$", "3", "1, 2", "2, 1"], "answer": "A"}
 
 
@@ -30,7 +30,7 @@ def grader():
 
 def is_right(grader, row, response):
     row, record = Row(0, "line 1", row), SolveRecord(rollouts=[])
-    record.set_reference(ReferenceReader("answer", [row]).read(row))
+    record.set_reference(ReferenceReader(row.data.get("as", "answer"), [row]).read(row))
     return grader.grade(response, record.reference, options=record.options).correct
 
 
@@ -47,9 +47,13 @@ def is_right(grader, row, response):
         (SHARES | {"answer": "A B"}, ["A, B", "AB"], ["A", "A, B, C"]),
         ({"options": ["30 km", "40 km"], "answer": 40}, ["B", "40"], ["A", "30"]),
         ({"answer": "-2", "choice_answer": "A"}, ["A", "-2"], ["B", "2"]),
-        ({"answer": [0, 5]}, ["[0, 5]", "(0, 5)", "0, 5"], ["5", "0", "[5, 0]"]),
+        (
+            {"answer": [0, 5], "as": "answer:vector"},
+            ["[0, 5]", "(0, 5)", "0, 5"],
+            ["5", "0", "[5, 0]"],
+        ),
         ({"answer": ["1", "3"], "is_multiple_answer": True}, ["3, 1"], ["3"]),
-        ({"answer": ["1", "3"]}, ["3"], ["2"]),
+        ({"answer": ["1", "3"], "as": "answer:any"}, ["3"], ["2"]),
     ],
 )
 def test_what_counts_as_right(grader, row, right, wrong):
@@ -77,8 +81,8 @@ def test_strict_grading_takes_one_option(grader):
 def solve(engine, file, out=None, field=None, api="completions", **options):
     solver = Solver(CFG, engine.url, "m", api, None, Sampling(99), **options)
     with open_source(file) as source:
-        batch = Batch(source, out, resume=bool(out))
-        with closing(plan_solve(solver, Quota(), batch, field, None, None, 1)) as job:
+        batch, answers = Batch(source, out, resume=bool(out)), "answer:vector" if out else None
+        with closing(plan_solve(solver, Quota(), batch, field, answers, None, 1)) as job:
             return [each.record for each in process(job, source.rows(), batch)]
 
 

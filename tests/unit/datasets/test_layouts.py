@@ -76,12 +76,10 @@ def test_one_row_stays_one_row(tmp_path, row, name):
     assert read(tmp_path, row, name) == [row]
 
 
-def test_a_doubtful_row_is_named_and_a_line_of_jsonl_is_a_row(tmp_path, caplog):
+def test_an_object_with_a_problem_of_its_own_and_a_line_of_jsonl_are_one_row(tmp_path):
     for row in ({"id": 1, "tries": ROWS}, KEYED):
         assert read(tmp_path, row, "f.jsonl") == [row]
-    assert not caplog.text
     assert len(read(tmp_path, {"question": "Q", "tries": ROWS})) == 1
-    assert "one row, and not as the rows in 'tries'" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -131,7 +129,10 @@ def test_a_header_is_not_taken_for_a_title(tmp_path, text, first):
     assert read(tmp_path, text, "f.csv")[0] == first
 
 
-def test_a_usual_name_wins_over_other_rows_and_a_total_is_no_row(tmp_path):
+def test_a_usual_name_wins_over_other_rows(tmp_path):
     assert read(tmp_path, {"test": ROWS, "few_shot": ROWS[:1]}) == ROWS
-    first, total = read(tmp_path, "question,answer\nQ1,1\nTotal,1\n", "f.csv")
-    assert first == ROWS[0] and total.startswith("a total")
+
+
+def test_no_row_is_dropped_for_what_it_says(tmp_path):
+    rows = read(tmp_path, "question,answer\nTotal,1\nWhich question?,answer\n", "f.csv")
+    assert [row["question"] for row in rows] == ["Total", "Which question?"]

@@ -4,8 +4,9 @@ import pytest
 
 from dart_exec import CodeExecCfg, InputError
 from dart_exec.config import dialect_of
-from dart_exec.datasets.io.fields import known_problem_field, question_of, reference_field
+from dart_exec.datasets.io.problem import ProblemReader
 from dart_exec.datasets.io.reference import ReferenceReader
+from dart_exec.datasets.io.roles import RoleFinder
 from dart_exec.datasets.io.row import Row
 from dart_exec.datasets.jobs.problem_template import plan_template
 from dart_exec.datasets.templates import filled
@@ -21,8 +22,16 @@ def rows_of(*rows):
 
 def prompt(row, field=None, template=None):
     sample = rows_of(row)
-    problems = plan_template(sample, DIALECT, field, None, template, reference_field(sample, None))
+    problems = plan_template(sample, RoleFinder(sample), DIALECT, field, None, template, None)
     return filled(problems.template, problems.read(sample[0]).values)
+
+
+def reference_field(sample, given):
+    return RoleFinder(sample).reference(given, is_needed=False)
+
+
+def question_of(row, field, dialect):
+    return ProblemReader((field,), False, dialect).read(row)
 
 
 def references(*rows, field=None):
@@ -47,11 +56,12 @@ def choosing(*answers, options=PETS):
         ({"question": "Which? A. cat B. dog", "options": PETS[:2]}, "Which? A. cat B. dog"),
         ({"question": "Cat or dog?", "options": ["Cat", "dog"]}, "Cat or dog?\n\n(A) Cat\n(B) dog"),
         ({"question": "Q", "options": ["A. thaliana", 2]}, "Q\n\n(A) A. thaliana\n(B) 2"),
-        ({"doc": {"question": "Which?", "choices": PETS}}, SHOWN),
+        ({"doc": {"question": "Which?", "choices": PETS}, "target": 0, "resps": []}, SHOWN),
+        ({"table": [["a", 1]], "question": "Sum?"}, '[["a", 1]]\n\nSum?'),
     ],
 )
-def test_the_parts_of_a_problem_are_joined_once(row, whole, caplog):
-    assert (prompt(row), [m for m in caplog.messages if "not sent" in m]) == (whole, [])
+def test_the_parts_of_a_problem_are_joined_once(row, whole):
+    assert prompt(row) == whole
 
 
 @pytest.mark.parametrize(
@@ -73,7 +83,7 @@ def test_the_parts_of_a_problem_are_joined_once(row, whole, caplog):
 )
 def test_options_in_any_form_are_lettered(options):
     sample = rows_of({"question": "Which?", "options": options})
-    assert question_of(sample[0], known_problem_field(sample), DIALECT) == SHOWN
+    assert question_of(sample[0], "question", DIALECT) == SHOWN
 
 
 @pytest.mark.parametrize("options", ["cat or dog", ["cat", float("nan")], [None, "dog"]])
@@ -82,32 +92,10 @@ def test_broken_options_make_a_bad_row(options):
         prompt({"question": "Which?", "options": options})
 
 
-@pytest.mark.parametrize(
-    "more",
-    [
-        {"setting": "A shelf holds 31 jars of jam."},
-        {"Picture": "images/7.png"},
-        {"option_a": "1"},
-        {"answer_a": "1"},
-        {"Incorrect Answer 1": "2"},
-        {"code": "print(1)"},
-        {"options": "temperature=0"},
-        {"candidates": PETS},
-        {"options": {"first": "cat", "second": "dog"}},
-    ],
-)
-def test_a_column_that_is_not_sent_is_named(more, caplog):
-    assert prompt({"question": "Which?", **more}) == "Which?"
-    [message] = caplog.messages
-    assert f"{next(iter(more))!r} may be part of the problem" in message
-
-
-def test_field_names_exactly_the_columns_to_send(caplog):
+def test_field_names_exactly_the_columns_to_send():
     row = {"body": "Story.", "question": "Which?", "options": PETS, "n": 4, "a,b": "Both"}
     assert prompt(row, "BODY,question, options,n") == f"Story.\n\n{SHOWN}\n\n4"
-    assert not caplog.messages
     assert prompt(row, "question") == "Which?"
-    assert [message.split()[0] for message in caplog.messages] == ["'body'", "'options'"]
     assert prompt(row, "a,b") == "Both"
 
 
@@ -129,23 +117,22 @@ def test_a_reference_names_an_option_in_any_way(answers, caplog):
     assert (references(*choosing(*answers)), caplog.messages) == ([["A"], ["C"]], [])
 
 
-def test_an_index_that_may_count_from_either_is_pointed_out(caplog):
+def test_an_index_that_may_count_from_either_is_refused():
     assert references(*choosing(1, 2), field="answer:from1") == [["A"], ["B"]]
-    assert not caplog.messages
-    assert references(*choosing(1, 2)) == [["B"], ["C"]]
-    assert "answer:from1" in caplog.text
+    for answers in (1, 2), (0, 1, 1, 2, 3):
+        with pytest.raises(InputError, match="answer:from0 or --answer-field answer:from1"):
+            references(*choosing(*answers))
     with pytest.raises(InputError, match="'answer' is '7', which names none"):
-        references(*choosing(0, 1, 7))
+        references(*choosing(0, 1, 7), field="answer:from0")
 
 
-def test_a_number_beside_options_may_be_the_value(caplog):
+def test_a_number_beside_options_may_be_the_value():
     assert references(*choosing(2, 30, options=["30", "1", "$2$"])) == [["C"], ["A"]]
     rows = choosing(1, 2, options=["2", "1", "0"])
-    with pytest.raises(InputError, match="answer:text or answer:from0"):
+    with pytest.raises(InputError, match="answer:text or --answer-field answer:from0"):
         references(*rows)
     assert references(*rows, field="answer:text") == [["B"], ["A"]]
     assert references(*choosing(40, options=["30 km", "40 km"])) == [["40"]]
-    assert "compared as a value" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -155,15 +142,19 @@ def test_a_number_beside_options_may_be_the_value(caplog):
         ({"options": PETS, "label": "A C", "answer": None}, None, ["AC"]),
         ({"options": PETS, "correct": "B"}, None, ["B"]),
         ({"doc": {"choices": PETS}, "target": 0}, None, ["A"]),
-        ({"choices": PETS, "reward_model": {"ground_truth": 0}}, None, ["A"]),
+        ({"prompt": "Q", "choices": PETS, "reward_model": {"ground_truth": 0}}, None, ["A"]),
         ({"choices": {"label": ["1", "2", "3"], "text": PETS}, "answerKey": "2"}, None, ["B"]),
         ({"answer": "-2", "choice_answer": "A"}, None, ["A"]),
         ({"answer": "-2", "choice_answer": ""}, None, ["-2"]),
-        ({"answer": [0, 5]}, None, [r"\begin{pmatrix} 0 & 5 \end{pmatrix}"]),
-        ({"answer": [[1, 2], [3, 4]]}, None, [r"\begin{pmatrix} 1 & 2 \\ 3 & 4 \end{pmatrix}"]),
+        ({"answer": [0, 5]}, "answer:vector", [r"\begin{pmatrix} 0 & 5 \end{pmatrix}"]),
+        (
+            {"answer": [[1, 2], [3, 4]]},
+            "answer:vector",
+            [r"\begin{pmatrix} 1 & 2 \\ 3 & 4 \end{pmatrix}"],
+        ),
         ({"answer": [5]}, None, ["5"]),
         ({"answer": [0, 5]}, "answer:any", ["0", "5"]),
-        ({"answer": ["1/2", "half"]}, None, ["1/2", "half"]),
+        ({"answer": ["1/2", "half"]}, "answer:any", ["1/2", "half"]),
         ({"answer": ["1", "3"]}, "answer:all", ["1, 3"]),
         ({"final_answer": ["1", "3"], "is_multiple_answer": True}, None, ["1, 3"]),
     ],
@@ -172,9 +163,10 @@ def test_the_forms_of_a_reference(row, field, expected):
     assert references(row, field=field) == [expected]
 
 
-def test_a_list_that_may_mean_two_things_is_pointed_out_once(caplog):
-    references({"answer": [0, 5]}, {"answer": [1, 2]}, {"answer": ["a", "b"]})
-    assert [message.split()[-1] for message in caplog.messages] == ["answer:any.", "answer:all."]
+@pytest.mark.parametrize("answer", [[0, 5], ["a", "b"], "['a', 'b']"])
+def test_a_list_that_may_mean_two_things_is_refused(answer):
+    with pytest.raises(InputError, match=r"line 2.*answer:any or .*answer:all or .*answer:vector"):
+        ReferenceReader("answer", rows_of({"answer": 1}, {"answer": answer}))
 
 
 @pytest.mark.parametrize(
@@ -195,4 +187,9 @@ def test_a_template_gets_no_column_of_answers_and_its_metadata_is_not_the_proble
     template = "On {subject}: {question} End with {final_answer}."
     assert prompt(row, template=template) == "On sums: Q? End with {final_answer}."
     [row] = sample = rows_of(row)
-    assert plan_template(sample, DIALECT, None, None, template, "answer").read(row).problem == "Q?"
+    assert (
+        plan_template(sample, RoleFinder(sample), DIALECT, None, None, template, "answer")
+        .read(row)
+        .problem
+        == "Q?"
+    )

@@ -7,6 +7,7 @@ import json
 import lzma
 import random
 import tracemalloc
+from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
@@ -14,9 +15,10 @@ import pytest
 
 from dart_exec import InputError
 from dart_exec.datasets.io import json_rows as rows_module
-from dart_exec.datasets.io.reader import read_rows
+from dart_exec.datasets.io.reader import InputFile
 from dart_exec.datasets.io.row import encode
 from dart_exec.datasets.io.source import open_source
+from dart_exec.support import textio
 
 ROWS = [{"id": n, "text": f'π {n}\u2028 "[{{,\\', "more": [1, {"a": None}]} for n in range(3)]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
@@ -28,7 +30,12 @@ INDENTED = "\n".join(json.dumps(row, indent=2) for row in ROWS)
 def read(tmp_path, data, name="f"):
     (tmp_path / "f").write_bytes(data)
     with (tmp_path / "f").open("rb") as stream:
-        return list(read_rows(stream, name))
+        return list(InputFile(stream, Path(name)).rows())
+
+
+def read_in_pieces(monkeypatch, size):
+    for module in rows_module, textio:
+        monkeypatch.setattr(module, "_PIECE", size)
 
 
 def zstd(data):
@@ -60,7 +67,7 @@ def test_an_array_reads_the_same_in_any_pieces(tmp_path, monkeypatch):
     rng = random.Random(3)
     rows = [{"t": "".join(rng.choices('"\\[]{},a\n', k=rng.randrange(9)))} for _ in range(300)]
     for size in (1, 2, 7):
-        monkeypatch.setattr(rows_module, "_PIECE", size)
+        read_in_pieces(monkeypatch, size)
         assert [row.data for row in read(tmp_path, json.dumps(rows).encode())] == rows
 
 
@@ -69,7 +76,7 @@ def test_the_end_of_a_piece_is_not_taken_for_a_malformed_element(tmp_path, monke
     items = [{"a": [{"b": -1.5e-7}, {"c": [True, None, "é\n"]}]}, 12.5e30, {"d": {}}]
     text = json.dumps(items, indent=indent)
     for size in range(1, len(text)):
-        monkeypatch.setattr(rows_module, "_PIECE", size)
+        read_in_pieces(monkeypatch, size)
         assert [json.loads(row.raw) for row in read(tmp_path, text.encode())] == items
 
 
@@ -78,7 +85,7 @@ def test_the_end_of_a_piece_is_not_taken_for_a_malformed_element(tmp_path, monke
 def test_a_malformed_element_of_an_indented_array_costs_one_row(
     tmp_path, monkeypatch, broken, size
 ):
-    monkeypatch.setattr(rows_module, "_PIECE", size)
+    read_in_pieces(monkeypatch, size)
     bad = {"b": 1, "inner": [{"c": 1}, {"c": 2}]}
     text = json.dumps([bad, {"a": 1}, bad], indent=2).replace('"b": 1', broken)
     rows = read(tmp_path, text.encode())
@@ -97,7 +104,7 @@ def test_a_malformed_element_of_an_indented_array_costs_one_row(
 def test_a_malformed_element_loses_and_invents_no_row(
     tmp_path, monkeypatch, layout, indent, place, size
 ):
-    monkeypatch.setattr(rows_module, "_PIECE", size)
+    read_in_pieces(monkeypatch, size)
     rows = [{"a": n, "inner": [{"c": "],"}, {"c": 2}]} for n in range(3)]
     elements = [json.dumps(row, indent=indent) for row in rows]
     elements[place], rows[place] = elements[place].replace('"a"', "a"), {}
@@ -109,8 +116,20 @@ def test_an_array_that_is_cut_short_is_refused_with_the_place(tmp_path):
         read(tmp_path, b'[{"a": 1}, {b: 2')
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("n_before", [1, 5000])
+@pytest.mark.parametrize(
+    ("name", "start", "line"),
+    [("f", "", '{"a": "é"}\n'), ("f", "[", '{"a": "é"},\r\n'), ("f.csv", "a", "é\n")],
+)
+def test_a_stray_byte_is_an_error_that_gives_its_line(tmp_path, name, start, line, n_before, pack):
+    data = (start + line * n_before).encode() + line.encode("latin-1") + line.encode()
+    with pytest.raises(InputError, match=f"line {n_before + 1}: the byte 0xe9 is not valid utf-8"):
+        read(tmp_path, pack(data), name)
+
+
 def test_concatenated_arrays_are_one_file(tmp_path):
-    assert [row.data for row in read(tmp_path, f"{ARRAY}\n\ufeff{ARRAY}".encode())] == ROWS * 2
+    assert [row.data for row in read(tmp_path, f"{ARRAY}\n{ARRAY}".encode())] == ROWS * 2
 
 
 def test_parquet_values_become_json(tmp_path):
@@ -119,7 +138,7 @@ def test_parquet_values_become_json(tmp_path):
 
 
 def test_a_bad_row_has_its_line_and_the_rest_go_on(tmp_path):
-    rows = read(tmp_path, b'{"a": 1}\n\n{"a": \n7\n{"a": "\xe9"}\n{"a": 2}')
+    rows = read(tmp_path, b'{"a": 1}\n\n{"a": \n7\n{"a": "\\x"}\n{"a": 2}')
     assert [row.place for row in rows if row.fault] == ["line 3", "line 4", "line 5"]
     assert rows[-1].data == {"a": 2}
     rows = read(tmp_path, b'[\n{"a":\n1},\n{a: 1},\n{"a": 2},\n]')
@@ -156,7 +175,7 @@ def test_memory_is_flat(tmp_path, form):
         (tmp_path / "f").write_text("\n".join(lines) if form == "lines" else f"[{','.join(lines)}]")
         with (tmp_path / "f").open("rb") as stream:
             tracemalloc.start()
-            assert sum(1 for _ in read_rows(stream, "f")) == n
+            assert sum(1 for _ in InputFile(stream, Path("f")).rows()) == n
             _, size = tracemalloc.get_traced_memory()
             tracemalloc.stop()
         return size
@@ -219,10 +238,9 @@ def test_tables_as_spreadsheets_save_them(tmp_path, name, delimiter, lead, encod
 
 
 def test_a_table_is_not_misread_in_silence(tmp_path):
-    rows = read(tmp_path, b"a,b\n1,2,3\n\xe9,2\n4,5\n", "f.csv")
+    rows = read(tmp_path, b"a,b\n1,2,3\n\xef\xbb\xbfa,b\n4,5\n", "f.csv")
     assert [(row.place, row.data) for row in rows] == [
         ("line 2", {}),
-        ("line 3", {}),
         ("line 4", {"a": "4", "b": "5"}),
     ]
     for data, words in ((b'a,b\n"1,2\n3,4\n', "line 2"), (b"a,a\n1,2\n", "twice")):

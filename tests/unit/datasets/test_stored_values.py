@@ -3,7 +3,7 @@
 import pytest
 
 from dart_exec import InputError
-from dart_exec.datasets.io.chats import samples_in
+from dart_exec.datasets.io.chats import samples_in, with_samples
 from dart_exec.datasets.io.columns import required
 from dart_exec.datasets.io.reference import ReferenceReader
 from dart_exec.datasets.io.row import Row
@@ -18,10 +18,16 @@ def references_of(row, field):
     return ReferenceReader(field, [row]).read(row).answers
 
 
+def test_a_list_in_a_list_is_the_samples_of_one_request():
+    assert samples_in([["a", "b"]]) == ["a", "b"]
+    assert with_samples([["a", "b"]], ["c", "d"]) == [["c", "d"]]
+    assert samples_in([["-1.5", "False"], ["-0.2", "True"]]) == []  # These are likelihoods.
+
+
 def test_lists_as_pandas_writes_them():
     chat, texts = [{"role": "assistant", "content": "\\boxed{1}", "name": None}], ["it's", "\\pi"]
     assert samples_in(required(row(str(chat)), "a")) == [chat]
-    assert samples_in(str(texts)) == references_of(row(str(texts)), "a") == texts
+    assert samples_in(str(texts)) == references_of(row(str(texts)), "a:any") == texts
     assert references_of(row("[1, 2]"), "a") == ["[1, 2]"]
 
 

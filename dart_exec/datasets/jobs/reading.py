@@ -1,0 +1,88 @@
+"""Shows how a file is read, so that a wrong column is seen before a run is paid for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from textwrap import indent
+from typing import Any
+
+from ...errors import InputError
+from ...support.decoding import decoded
+from ..io.columns import MISSING, is_blank, value_at, with_value
+from ..io.reference import ReferenceReader
+from ..io.row import Row
+from ..runner.batch import Batch
+
+Reading = dict[str, str]
+"""What was read from one row. Each text is under its label, such as "its reference, from 'gt'"."""
+
+_SHOWN_AT_EACH_END = 600
+_ROWS_TRIED = 10
+
+
+def described(read: Callable[[Row], Reading], sample: Sequence[Row]) -> list[str]:
+    """The reading of the first row that is not bad, and the columns that nothing is read from."""
+    readings = [(row, _tried(read, row)) for row in sample]
+    good = [(row, reading) for row, reading in readings if isinstance(reading, dict)]
+    if not good:
+        return [f"none of the first {len(sample):,} rows can be read: {readings[0][1]}"]
+    row, reading = good[0]
+    lines = [f"{row.place} is read as follows."]
+    for label, text in reading.items():
+        shown = _abridged(text)
+        lines.append(f"{label}:\n{indent(shown, '    ')}" if "\n" in shown else f"{label}: {shown}")
+    if unused := list(_unused(read, good, "")):
+        lines.append(f"columns that are not used: {', '.join(map(repr, unused))}")
+    return lines
+
+
+def reference_reading(references: ReferenceReader | None, row: Row) -> Reading:
+    if not references:
+        return {"its reference": "none, so nothing is graded. Name one with --answer-field."}
+    answers, options = references.read(row)
+    shown = (f"({x}) {options[x]}" if x in options else x for x in answers)
+    return {f"its reference, from {references.column!r}": " or ".join(shown)}
+
+
+def stored_answer_field(batch: Batch, references: ReferenceReader | None) -> str | None:
+    """The value of the run's setting. A resumed run may add a word, such as `:from0`.
+
+    That cannot mix two readings, since each finished row's reference is checked on resuming.
+    """
+    if references and batch.earlier_setting("answer_field") == references.column:
+        return references.column
+    return references.field if references else None
+
+
+def _tried(read: Callable[[Row], Reading], row: Row) -> Reading | str:
+    try:
+        return read(row)
+    except InputError as error:
+        return f"{row.place}: {error}"
+
+
+def _unused(
+    read: Callable[[Row], Reading], good: list[tuple[Row, Reading]], parent: str
+) -> Iterator[str]:
+    """A column is unused if emptying it changes no reading. So no reader has to report its own."""
+    levels = (decoded(value_at(row.data, parent)) if parent else row.data for row, _ in good)
+    names = dict.fromkeys(name for level in levels if isinstance(level, dict) for name in level)
+    for path in (f"{parent}.{name}" if parent else name for name in names):
+        filled = [pair for pair in good if _is_filled(value_at(pair[0].data, path))]
+        emptied = (
+            (replace(row, data=with_value(row.data, path, None)), reading)
+            for row, reading in filled[:_ROWS_TRIED]
+        )
+        if all(_tried(read, row) == reading for row, reading in emptied):
+            yield path
+        elif not parent and not path.startswith("dart_exec_"):
+            yield from _unused(read, good, path)
+
+
+def _is_filled(value: Any) -> bool:
+    return value is not MISSING and not is_blank(value)
+
+
+def _abridged(text: str) -> str:
+    if (n_cut := len(text) - 2 * _SHOWN_AT_EACH_END) <= 0:
+        return text
+    return f"{text[:_SHOWN_AT_EACH_END]} [{n_cut:,} more characters] {text[-_SHOWN_AT_EACH_END:]}"
