@@ -63,26 +63,10 @@ class _Progress:
 
     size: float
     """The most tokens that it asked for."""
-    tokens_before: int
-    """How many tokens the reply had when it was sent."""
     finish: str | None = None
     """Why the server says that it ended."""
     n_prompt_tokens: int | None = None
     has_content: bool = False
-
-
-@dataclass(slots=True)
-class _Outbox:
-    """Text that the response has gained, and that the driver has not yet streamed."""
-
-    text: str = ""
-    n_to_skip: int = 0
-    """After a resume: the characters that are read again, but were streamed before the pause."""
-
-    def take(self) -> str:
-        text = self.text[self.n_to_skip :]
-        self.text, self.n_to_skip = "", max(0, self.n_to_skip - len(self.text))
-        return text
 
 
 class Episode:
@@ -112,7 +96,7 @@ class Episode:
         """The most tokens that the server lets one request ask for, as far as we know."""
         self.phase, self._counts = Phase.IDLE, Counts()
         self._pending, self._journal = PendingCalls(cfg), journal
-        self._reply, self._progress = ReplyReader(Cuts()), _Progress(0, 0)
+        self._reply, self._progress = ReplyReader(Cuts()), _Progress(0)
         """The latest reply, and its latest request."""
         self._checkpoint = Checkpoint(0, 0, 0, (0, 0, 0), None)
         self._n_results = 0
@@ -121,7 +105,8 @@ class Episode:
         """The tools' outputs for the latest reply."""
         self._outputs_before_pause: deque[str] = deque()
         """The tools' outputs from before the pause. A resume reuses them, instead of calling."""
-        self._outbox = _Outbox()
+        self._n_taken = self._n_to_skip = 0
+        """The segments that have been streamed, and the characters beyond them that have too."""
         self._ending = End.ANSWER, ""
         """Why the rollout ended, and the backend's error. It is set on entering `Phase.ENDED`."""
 
@@ -131,7 +116,8 @@ class Episode:
         self._counts = Counts(*point.counts)
         self._pending = PendingCalls(self._cfg, self._counts.n_answered)
         self._n_results, self._outputs_before_pause = point.n_results, deque(point.tool_outputs)
-        self._outbox.n_to_skip = sum(len(s.text) for s in rollout.segments[point.n_segments :])
+        self._n_taken = point.n_segments
+        self._n_to_skip = sum(len(s.text) for s in rollout.segments[point.n_segments :])
         self._begin_reply()
         said = point.reply
         text = "" if said.ids else said.text
@@ -164,16 +150,19 @@ class Episode:
                     return request
             else:
                 self.phase = Phase.RUNNING
-                self._outbox.text += self._conversation.add_call(action.code)
+                self._conversation.add_call(action.code)
                 if not self.take_result():  # It has one if it ran before a pause.
                     return action
         return self.rollout()
 
     def take_text(self) -> str:
         """The text that the response has gained since the last call, for streaming."""
-        if self._is_in_reply:
-            self._outbox.text += self._reply.take_text()
-        return self._outbox.take()
+        text = self._reply.take_text()
+        if new := self._conversation.segments[self._n_taken :]:
+            text = "".join(segment.text for segment in new) + text
+            self._n_taken += len(new)
+        n_to_skip, self._n_to_skip = self._n_to_skip, max(0, self._n_to_skip - len(text))
+        return text[n_to_skip:]
 
     def receive_chunk(self, chunk: Chunk) -> bool:
         """Returns whether the driver should read more chunks of this request."""
@@ -273,13 +262,13 @@ class Episode:
             self._finish_reply(End.TOKEN_BUDGET)
             return None
         self._reply.begin_request()
-        self._progress = _Progress(size, self._reply.n_tokens)
+        self._progress = _Progress(size)
         return self._conversation.request(self._reply, 0 if size == math.inf else int(size))
 
     def _why_the_reply_ended(self) -> End | None:
         """None if the reply has not ended: its request was full, and another can continue it."""
         reply, progress = self._reply, self._progress
-        n_new, ending = reply.n_tokens - progress.tokens_before, ending_of(progress.finish)
+        n_new, ending = reply.n_tokens - reply.n_earlier, ending_of(progress.finish)
         # Some servers say "tool_calls" for any reply that began a call, even one that they cut off.
         is_full = ending is Ending.CALLS and reply.is_count_exact and n_new >= progress.size
         if reply.is_over or (ending.is_own and not is_full):
@@ -290,7 +279,7 @@ class Episode:
             return End.TOKEN_BUDGET
         if reply.is_count_exact and n_new < progress.size:
             return End.CONTEXT
-        if progress.size == self._tokens_left - progress.tokens_before or not n_new:
+        if progress.size == self._tokens_left - reply.n_earlier or not n_new:
             return End.TOKEN_BUDGET
         return None if self._conversation.can_continue else End.CONTEXT
 
@@ -320,8 +309,10 @@ class Episode:
 
     def _close_reply(self, is_whole: bool) -> Sequence[Call]:
         reply, self.phase = self._reply, Phase.IDLE
-        self._outbox.text += reply.take_text() + self._conversation.add_reply(reply)
-        self._counts = self._counts.after_reply(reply.n_tokens)
+        self._conversation.add_reply(reply)
+        self._n_to_skip += min(reply.n_shown, len(reply.segment().text))
+        self._counts.n_tokens += reply.n_tokens
+        self._counts.n_sampled += reply.n_tokens
         self._checkpoint = replace(
             self._checkpoint,
             reply=reply.segment(),
@@ -332,13 +323,12 @@ class Episode:
         return reply.calls
 
     def _add_answer(self, answer: Answer) -> None:
-        added = self._conversation.add_answer(answer, self._pending.is_empty, self._tokens_left)
-        if added is None:  # Insert nothing: training on half a block would teach a wrong format.
+        n_tokens = self._conversation.add_answer(answer, self._pending.is_empty, self._tokens_left)
+        if n_tokens is None:  # Insert nothing: training on half a block would teach a wrong format.
             self.stop(End.TOKEN_BUDGET)
             return
-        text, n_tokens = added
-        self._outbox.text += text
-        self._counts = self._counts.after_output(n_tokens, is_counted=not answer.is_capped)
+        self._counts.n_tokens += n_tokens
+        self._counts.n_answered += not answer.is_capped
 
     def rollout(self) -> Rollout:
         ran = self._journal.ran

@@ -49,7 +49,7 @@ class Segment(Pickled):
     _stored_as = SEGMENT
 
 
-@dataclass(frozen=True)
+@dataclass
 class Counts:
     """How much of its token budget and of `max_n_calls` a rollout has used.
 
@@ -64,12 +64,6 @@ class Counts:
     n_tokens: int = 0
     n_sampled: int = 0
     n_answered: int = 0
-
-    def after_reply(self, n_tokens: int) -> "Counts":
-        return Counts(self.n_tokens + n_tokens, self.n_sampled + n_tokens, self.n_answered)
-
-    def after_output(self, n_tokens: int, is_counted: bool) -> "Counts":
-        return Counts(self.n_tokens + n_tokens, self.n_sampled, self.n_answered + is_counted)
 
 
 @dataclass(frozen=True)

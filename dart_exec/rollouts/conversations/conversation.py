@@ -53,8 +53,8 @@ class Conversation(ABC):
         """The request for the rest of `reply`."""
 
     @abstractmethod
-    def add_reply(self, reply: ReplyReader) -> str:
-        """Append a finished reply. Returns any text that this adds after the reply's own."""
+    def add_reply(self, reply: ReplyReader) -> None:
+        """Append a finished reply."""
 
     @abstractmethod
     def turn(self, reply: ReplyReader) -> Turn:
@@ -81,15 +81,14 @@ class Conversation(ABC):
             self.prompt_sizes += ((len(chat), n_tokens),)
         return True
 
-    def add_call(self, code: str) -> str:
-        """Note a call that is about to run. Returns the text that this adds to the response."""
-        return ""
+    def add_call(self, code: str) -> None:  # noqa: B027
+        """Append a call that is about to run, unless the reply's text has it already."""
 
     @abstractmethod
-    def add_answer(self, answer: Answer, is_last: bool, room: float) -> tuple[str, int] | None:
+    def add_answer(self, answer: Answer, is_last: bool, room: float) -> int | None:
         """Append the answer to a call. `is_last` says that it is the reply's last call.
 
-        Returns the text and the number of tokens added, or None if they would exceed `room` tokens.
+        Returns the number of tokens added, or None if they would exceed `room`.
         """
 
     def ask_to_conclude(self) -> bool:
@@ -104,7 +103,8 @@ class Conversation(ABC):
         """Go back to what the rollout held at the checkpoint."""
         self.segments = list(rollout.segments[: point.n_segments])
         self.messages = rollout.messages[: point.n_messages]
-        self.prompt_sizes = point.prompt_sizes
+        # Use the stored ids. Rendering the prompt again may differ, as some templates add the date.
+        self.prompt_ids, self.prompt_sizes = rollout.prompt_ids, point.prompt_sizes
 
     def chat(self) -> Messages:
         """The prompt and the response as chat messages."""

@@ -56,20 +56,18 @@ class MessageConversation(Conversation):
         # Some servers leave the tools out of the prompt once the model may not call them.
         return self._may_call != self.sampling.use_code or super().is_prompt_whole(n_tokens)
 
-    def add_reply(self, reply: ReplyReader) -> str:
+    def add_reply(self, reply: ReplyReader) -> None:
         said = reply.segment()
         if said.text or said.reasoning or reply.calls:
             self.messages.append(reply.message)
         ending = self.dialect.end_of_prose if said.text and reply.calls else ""
         if said.text or said.reasoning:
             self.segments.append(replace(said, text=said.text + ending, items=()))
-        return ending
 
-    def add_call(self, code: str) -> str:
+    def add_call(self, code: str) -> None:
         self.segments.append(Segment("model", self.dialect.write_call(code)))
-        return self.segments[-1].text
 
-    def add_answer(self, answer: Answer, is_last: bool, room: float) -> tuple[str, int] | None:
+    def add_answer(self, answer: Answer, is_last: bool, room: float) -> int | None:
         content = escape_control_tokens(answer.output)
         if (n_tokens := estimate_tokens(content)) > room:
             return None
@@ -79,11 +77,10 @@ class MessageConversation(Conversation):
         if is_last and self._figures:
             self.messages.append(figures_message(self._figures))
             self._figures = []
-        if not answer.result:
-            return "", n_tokens
-        text = self.dialect.write_result(answer.output)
-        self.segments.append(Segment("output", text, images=images))
-        return text, n_tokens
+        if answer.result:
+            text = self.dialect.write_result(answer.output)
+            self.segments.append(Segment("output", text, images=images))
+        return n_tokens
 
     def ask_to_conclude(self) -> bool:
         self.messages.append({"role": "user", "content": AT_THE_CAP})

@@ -58,7 +58,7 @@ class MessageReader(ReplyReader):
 
     def take_text(self) -> str:
         # Hold back a call that the server left in the text. It is streamed when it runs.
-        return "" if self._has_opener() and not self.is_over else super().take_text()
+        return "" if self._has_opener() else super().take_text()
 
     def _has_opener(self) -> bool:
         return bool(self._opener) and self._opener in self._text

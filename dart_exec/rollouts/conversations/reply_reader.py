@@ -51,9 +51,11 @@ class ReplyReader:
         self._longest_word = max(map(len, words), default=1)
         self._recent = cuts.before[-self._longest_word :]
         self._text = self._reasoning = ""
-        self._n_shown = 0
+        self.n_shown = 0
+        """How many characters `take_text` has given."""
         self._cut: int | None = None
-        self._n_earlier = self._n_in_request = 0
+        self.n_earlier = self._n_in_request = 0
+        """The tokens from earlier requests, and from the latest."""
         self._pieces: dict[str, Any] = {}
         self._earlier_items: list[dict[str, Any]] = []
         self.calls: Sequence[Call] = ()
@@ -69,10 +71,10 @@ class ReplyReader:
 
     @property
     def n_tokens(self) -> int:
-        return self._n_earlier + self._n_in_request
+        return self.n_earlier + self._n_in_request
 
     def begin_request(self) -> None:
-        self._n_earlier, self._n_in_request = self.n_tokens, 0
+        self.n_earlier, self._n_in_request = self.n_tokens, 0
         self._earlier_items, self._pieces[ITEMS] = self._items(), []
 
     def add(self, chunk: Chunk) -> None:
@@ -108,13 +110,12 @@ class ReplyReader:
 
     def take_text(self) -> str:
         """The text not yet streamed, less any tail that may be the start of a stop or a marker."""
-        if self.is_over:
-            text = self.segment().text[self._n_shown :]
-        else:
-            tails = (self._recent[start:] for start in range(len(self._recent)))
-            held = next(filter(self._beginnings.__contains__, tails), "")
-            text = self._text[self._n_shown : max(len(self._text) - len(held), 0)]
-        self._n_shown += len(text)
+        if self.is_over:  # The rest is streamed from its segment.
+            return ""
+        tails = (self._recent[start:] for start in range(len(self._recent)))
+        held = next(filter(self._beginnings.__contains__, tails), "")
+        text = self._text[self.n_shown : max(len(self._text) - len(held), 0)]
+        self.n_shown += len(text)
         return text
 
     def _count(self, text: str, n_tokens: int | None) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 from ...chat.items import ITEMS, joined
@@ -12,7 +13,7 @@ from ...dialects.native import NativeDialect
 from ...execution.pending import Answer
 from ...transcripts.chat_scanner import END_THINK, THINK
 from ..backends.base import Form, Request
-from ..rollout import Checkpoint, Message, Messages, Rollout, Segment
+from ..rollout import Message, Messages, Segment
 from ..sampling import estimate_tokens
 from .call_styles import CallStyle
 from .conversation import Conversation
@@ -37,11 +38,11 @@ class TextConversation(Conversation):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.can_continue = self.form == "text"
-        self._rendered, self._ids = self.prompt, list[int]()
+        self._rendered = self.prompt
         if self.codec:
-            self._rendered, self._ids = self.codec.prompt(self.prompt, self.template_arguments)
-            self.prompt_ids = tuple(self._ids)
-        self._text = self._rendered if isinstance(self._rendered, str) else ""
+            self._rendered, ids = self.codec.prompt(self.prompt, self.template_arguments)
+            self.prompt_ids = tuple(ids)
+        self._prompt_text = self._rendered if isinstance(self._rendered, str) else ""
         self._stops = (*(self.dialect.stops if self.sampling.use_code else ()), *self.sampling.stop)
         self._markers: Sequence[str] = ()
         self._end_id: int | None = None
@@ -54,6 +55,14 @@ class TextConversation(Conversation):
             self._stops = tuple(stop for stop in self._stops if stop.strip() not in (end, *markers))
             self._markers = (markers.output_begin,)
             self._end_id = self.codec.token_id(end) if self.codec else None
+
+    @property
+    def _text(self) -> str:
+        return self._prompt_text + "".join(segment.text for segment in self.segments)
+
+    @property
+    def _ids(self) -> tuple[int, ...]:
+        return tuple(chain(self.prompt_ids or (), *(segment.ids for segment in self.segments)))
 
     def new_reader(self) -> ReplyReader:
         finder = self.style.finder(self._text, not self.segments, lambda: self._ids_of(reader))
@@ -71,7 +80,7 @@ class TextConversation(Conversation):
         return self._new_request(
             prompt=self._rendered,
             segments=(*self.segments, begun) if begun.text else (*self.segments,),
-            ids=(*self._ids, *begun.ids) if self.codec else None,
+            ids=self._ids + begun.ids if self.codec else None,
             stop=() if self.dialect.is_native else self._stops,
             closer=self.dialect.closing_tag if self.sampling.use_code else None,
             max_tokens=max_tokens,
@@ -87,7 +96,7 @@ class TextConversation(Conversation):
         text = self.dialect.spoken(said.text, THINK if self._is_thinking() else self._text)
         return Turn.read(_message(replace(said, text=text)))
 
-    def add_reply(self, reply: ReplyReader) -> str:
+    def add_reply(self, reply: ReplyReader) -> None:
         self._ids_waiting = [
             call.id or call_id(len(self.messages) + n) for n, call in enumerate(reply.calls)
         ]
@@ -99,13 +108,12 @@ class TextConversation(Conversation):
             message = self._native_message(reply)
             self.messages.append(message | {"tool_calls": calls} if calls else message)
         self._append(reply.segment())
-        return ""
 
-    def add_answer(self, answer: Answer, is_last: bool, room: float) -> tuple[str, int] | None:
+    def add_answer(self, answer: Answer, is_last: bool, room: float) -> int | None:
         call = replace(answer.call, id=self._ids_waiting[len(self._outputs)])
         self._outputs.append((call, answer.output))
         if not is_last:  # A reply's calls are answered in one block.
-            return "", 0
+            return 0
         outputs, self._outputs = self._outputs, []
         is_first = all(message.get("role") != "tool" for message in self.messages)
         pieces = self.style.pieces(outputs, self._text, bool(self.codec), is_first)
@@ -122,14 +130,7 @@ class TextConversation(Conversation):
         self._append(segment)
         if self.dialect.is_native:
             self.messages += [self.style.tool_message(*each) for each in outputs]
-        return text, n_tokens
-
-    def restore(self, rollout: Rollout, point: Checkpoint) -> None:
-        super().restore(rollout, point)
-        # Use the stored ids. Rendering the prompt again may differ, as some templates add the date.
-        self.prompt_ids, self._ids = rollout.prompt_ids, list(rollout.prompt_ids or ())
-        self._text += "".join(segment.text for segment in self.segments)
-        self._ids += (id_ for segment in self.segments for id_ in segment.ids)
+        return n_tokens
 
     def chat(self) -> Messages:
         if self.dialect.is_native:
@@ -145,8 +146,7 @@ class TextConversation(Conversation):
         if self.dialect.is_native or self.form == "turns":
             return False
         said = "".join(each.text for each in self.segments if each.source == "model")
-        prompt = self._rendered if isinstance(self._rendered, str) else ""
-        return THINK in self.dialect.spoken(said, prompt).rpartition(END_THINK)[2]
+        return THINK in self.dialect.spoken(said, self._prompt_text).rpartition(END_THINK)[2]
 
     def _ids_of(self, reply: ReplyReader) -> tuple[Sequence[int], Sequence[int]]:
         # A parser needs only what opened this reply, which is in the last output or the prompt.
@@ -164,8 +164,6 @@ class TextConversation(Conversation):
     def _append(self, segment: Segment) -> None:
         if segment.text or segment.ids or segment.reasoning:
             self.segments.append(segment)
-            self._text += segment.text
-            self._ids += segment.ids
 
 
 def _message(segment: Segment) -> Message:
