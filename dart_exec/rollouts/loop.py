@@ -25,7 +25,7 @@ from .drivers import drive, final_rollout
 from .episode import Episode
 from .rollout import End, Prompt, Rollout, RolloutEvent
 from .sampling import AS_TRAINED, Sampling
-from .specs import Resumes, RolloutSpec, Sessions, spec_of, specs_of
+from .specs import Resumes, RolloutSpec, Sessions, specs_of
 from .tools import Toolbox
 
 _log = logging.getLogger(__name__)
@@ -112,7 +112,7 @@ class RolloutLoop:
         deadline: float | Deadline | None = None,
     ) -> Generator[RolloutEvent, None, None]:
         """Yield text as it is written, each `CellResult` as it comes, and last the `Rollout`."""
-        spec = spec_of(self._cfg, prompt, seed, session, resume, deadline)
+        spec = RolloutSpec(self._cfg, prompt, seed, session, resume, deadline)
         with closing(self._cells(spec)) as cells:
             yield from self._events(cells, spec)
 
@@ -147,7 +147,7 @@ class RolloutLoop:
         deadline: float | None = None,
     ) -> Rollout:
         """`run` for asyncio."""
-        return await self._arun(spec_of(self._cfg, prompt, seed, session, resume, deadline))
+        return await self._arun(RolloutSpec(self._cfg, prompt, seed, session, resume, deadline))
 
     async def astream(
         self,
@@ -159,7 +159,7 @@ class RolloutLoop:
         deadline: float | None = None,
     ) -> AsyncGenerator[RolloutEvent, None]:
         """`stream` for asyncio. Cancelling it stops the cell and the model's request."""
-        spec = spec_of(self._cfg, prompt, seed, session, resume, deadline)
+        spec = RolloutSpec(self._cfg, prompt, seed, session, resume, deadline)
         async with aclosing(self._aevents(spec)) as events:
             async for event in events:
                 yield event

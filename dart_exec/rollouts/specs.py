@@ -4,7 +4,7 @@ import itertools
 import secrets
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ..config import CodeExecCfg
 from ..errors import InputError
@@ -21,44 +21,40 @@ Sessions = Iterable[Session | None] | None
 _MISSING: Any = object()
 
 
-class RolloutSpec(NamedTuple):
-    """The arguments of one rollout. `session_seed` applies if the loop opens the session."""
+class RolloutSpec:
+    """The checked arguments of one rollout. `session_seed` applies if the loop opens a session."""
 
-    prompt: Prompt
-    sampling_seed: int | None
-    session_seed: int | None
-    session: Session | None
-    resume: Rollout | None
-    deadline: Deadline | None
-
-
-def spec_of(
-    cfg: CodeExecCfg,
-    prompt: Prompt,
-    seed: int | None,
-    session: Session | None,
-    resume: Rollout | None,
-    deadline: float | Deadline | None,
-) -> RolloutSpec:
-    if not isinstance(session, Session | None):
-        raise InputError(f"Expected a session of `executor.session()`, not {session!r:.80}.")
-    deadline = _as_deadline(deadline)
-    if resume is None:
-        # Always seed the session, so that the replay after a resume draws the same random
-        # numbers. Only a kernel from a `kernelspec` cannot be seeded.
-        session_seed = secrets.randbits(63) if seed is None and not cfg.kernelspec else seed
-        return RolloutSpec(prompt, seed, session_seed, session, None, deadline)
-    if not isinstance(resume, Rollout) or not resume.checkpoint:
-        raise InputError("`resume` takes a rollout that a loop of this release has returned.")
-    if prompt != resume.prompt:
-        raise InputError("The rollout to resume is of another prompt.")
-    if resume.checkpoint.needs_set_up and not session:
-        raise InputError(
-            "This rollout began in a prepared session. To resume it, give that session, or another"
-            " with the same set-up."
-        )
-    sampling_seed = resume.checkpoint.sampling_seed if seed is None else seed
-    return RolloutSpec(prompt, sampling_seed, resume.seed, session, resume, deadline)
+    def __init__(
+        self,
+        cfg: CodeExecCfg,
+        prompt: Prompt,
+        seed: int | None,
+        session: Session | None,
+        resume: Rollout | None,
+        deadline: float | Deadline | None,
+    ) -> None:
+        if not isinstance(session, Session | None):
+            raise InputError(f"Expected a session of `executor.session()`, not {session!r:.80}.")
+        self.prompt, self.session, self.resume = prompt, session, resume
+        self.deadline = _as_deadline(deadline)
+        self.sampling_seed = self.session_seed = seed
+        if resume is None:
+            # Always seed the session, so that the replay after a resume draws the same random
+            # numbers. Only a kernel from a `kernelspec` cannot be seeded.
+            if seed is None and not cfg.kernelspec:
+                self.session_seed = secrets.randbits(63)
+            return
+        if not isinstance(resume, Rollout) or not resume.checkpoint:
+            raise InputError("`resume` takes a rollout that a loop of this release has returned.")
+        if prompt != resume.prompt:
+            raise InputError("The rollout to resume is of another prompt.")
+        if resume.checkpoint.needs_set_up and not session:
+            raise InputError(
+                "This rollout began in a prepared session. To resume it, give that session, or"
+                " another with the same set-up."
+            )
+        self.sampling_seed = resume.checkpoint.sampling_seed if seed is None else seed
+        self.session_seed = resume.seed
 
 
 def specs_of(
@@ -76,7 +72,7 @@ def specs_of(
     sessions = None if sessions is None else _distinct(iter(sessions))
     rows = _zip_optional(_zip_optional(prompts, sessions, "sessions"), resume, "resume")
     return (
-        spec_of(cfg, prompt, None if seed is None else seed + n, session, rollout, deadline)
+        RolloutSpec(cfg, prompt, None if seed is None else seed + n, session, rollout, deadline)
         for n, ((prompt, session), rollout) in enumerate(rows)
     )
 
