@@ -62,6 +62,8 @@ def build_client_and_model() -> tuple[Any, str]:
 class _Draft:
     """One request, as it is amended. The endpoint learns from it only if it then succeeds."""
 
+    create: Callable[..., Any]
+    reader: Callable[[], WireReader]
     fields: dict[str, Any]
     optional: list[str]
     """Those of its fields that it can do without."""
@@ -125,35 +127,35 @@ class Endpoint:
         """
         fields = {name: value for name, value in fields.items() if value is not None}
         ours = {*fields, *fields.get("extra_body", ())} - self.chosen
-        draft = _Draft(fields, [name for name in (*_OPTIONAL, *optional) if name in ours])
+        draft = _Draft(create, reader, fields, [n for n in (*_OPTIONAL, *optional) if n in ours])
         for name in self._refused.intersection(draft.optional):
             draft.drop(name)
         if self._takes_figures is False:
             draft.fields |= {name: messages.plain for name, messages in draft.figures.items()}
-        chunks = self._chunks(create, draft, reader)
+        chunks = self._chunks(draft)
         return chunks if self.is_async else in_place(chunks)
 
-    async def _chunks(
-        self, create: Callable[..., Any], draft: _Draft, reader: Callable[[], WireReader]
-    ) -> AsyncGenerator[Chunk, None]:
+    async def _chunks(self, draft: _Draft) -> AsyncGenerator[Chunk, None]:
         while True:
-            has_begun = False
+            has_begun = has_ended = False
             try:
-                async with aclosing(self._reply(create, draft, reader())) as chunks:
+                async with aclosing(self._reply(draft)) as chunks:
                     async for chunk in chunks:
                         if not has_begun and (has_begun := chunk.has_content or bool(chunk.finish)):
                             self._learn_from(draft)
+                        has_ended |= chunk.finish is not None
                         yield chunk
+                # Every server ends a stream with a finish reason.
+                if draft.fields.get("stream") and not has_ended:
+                    raise ConnectionError("The stream broke off before the reply had ended.")
                 return
             except Exception as error:
                 refusal = sort(error, draft.optional, bool(draft.figures))
                 if has_begun or not draft.amend(refusal):
                     await self._give_up(error, refusal, draft.fields.get("model"))
 
-    async def _reply(
-        self, create: Callable[..., Any], draft: _Draft, read: WireReader
-    ) -> AsyncGenerator[Chunk, None]:
-        reply, has_ended = await self._value_of(create(**draft.fields)), False
+    async def _reply(self, draft: _Draft) -> AsyncGenerator[Chunk, None]:
+        reply, read = await self._value_of(draft.create(**draft.fields)), draft.reader()
         self._has_answered = True
         if not draft.fields.get("stream"):
             chunk = read.whole(unless_refused(reply))
@@ -161,19 +163,14 @@ class Endpoint:
             if has_only_thought and "stop" in draft.optional:
                 raise Refused("vLLM applies `stop` to the reasoning too.")
             yield chunk
-            return
-        if self.is_async:
+        elif self.is_async:
             async with reply:
                 async for event in reply:
-                    yield (chunk := read.event(unless_refused(event)))
-                    has_ended |= chunk.finish is not None
+                    yield read.event(unless_refused(event))
         else:
             with closing(reply), interruptible(reply):
                 for event in reply:
-                    yield (chunk := read.event(unless_refused(event)))
-                    has_ended |= chunk.finish is not None
-        if not has_ended:  # Every server ends a reply with a finish reason.
-            raise ConnectionError("The stream broke off before the reply had ended.")
+                    yield read.event(unless_refused(event))
 
     async def _value_of(self, returned: Any) -> Any:
         return await returned if self.is_async else returned

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, cast
 
@@ -20,20 +21,19 @@ _NO_LIMIT = UnlimitedTokens(2**20)
 _MAX_STOPS = 4  # OpenAI's and vLLM's limit. The loop applies any further stops itself.
 
 
+@dataclass(eq=False, repr=False)
 class OpenAIBackend:
     """Sends a request to an OpenAI-compatible route, and reads the reply as chunks."""
 
-    def __init__(
-        self,
-        client: Any,
-        model: str,
-        *,
-        stream: bool = True,
-        extra_body: dict[str, Any] | None = None,
-    ) -> None:
-        self._extra_body = extra_body or {}
-        self._endpoint = Endpoint(client, self._extra_body)
-        self._model, self._stream = model, stream
+    client: Any
+    model: str
+    _: KW_ONLY
+    stream: bool = True
+    extra_body: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self._extra_body = self.extra_body or {}
+        self._endpoint = Endpoint(self.client, self._extra_body)
         self.is_async = self._endpoint.is_async
         self._has_warned = False
         if "tools" in self._extra_body:
@@ -54,34 +54,25 @@ class OpenAIBackend:
         # `request.closer` is not sent as a stop. The server would remove it from the text, and the
         # cell would then look unfinished.
         return {
-            "model": self._model,
+            "model": self.model,
             "max_tokens": request.max_tokens or None,
             "temperature": request.temperature,
             "top_p": request.top_p,
             "seed": request.seed,
             "stop": list(request.stop[:_MAX_STOPS]) or None,
-            "stream": self._stream,
-            "stream_options": {"include_usage": True} if self._stream else None,
+            "stream": self.stream,
+            "stream_options": {"include_usage": True} if self.stream else None,
             "extra_body": extra | self._extra_body or None,
         }
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CompletionsBackend(OpenAIBackend):
     """Any server's `/v1/completions`. With a `tokenizer` it is token-exact, on vLLM and SGLang."""
 
-    speaks = ("text",)
+    tokenizer: Any = None
 
-    def __init__(
-        self,
-        client: Any,
-        model: str,
-        *,
-        tokenizer: Any = None,
-        stream: bool = True,
-        extra_body: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__(client, model, stream=stream, extra_body=extra_body)
-        self.tokenizer = tokenizer
+    speaks = ("text",)
 
     def generate(self, request: Request) -> Chunks:
         """Continue the response. The loop calls this."""
@@ -100,6 +91,7 @@ class CompletionsBackend(OpenAIBackend):
         return self._endpoint.send(create, fields | prompt, ChoiceReader, request.defaults)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ChatBackend(OpenAIBackend):
     """Any server's `/v1/chat/completions`.
 
@@ -110,20 +102,13 @@ class ChatBackend(OpenAIBackend):
             fences expect. The server must be able to continue a message.
     """
 
-    def __init__(
-        self,
-        client: Any,
-        model: str,
-        *,
-        tools: bool | None = None,
-        continue_reply: bool = False,
-        stream: bool = True,
-        extra_body: dict[str, Any] | None = None,
-    ) -> None:
-        if not isinstance(tools, int | None):
+    tools: bool | None = None
+    continue_reply: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(tools := self.tools, int | None):
             raise TypeError(f"`tools` is True, False or None, not {tools!r:.60}. {_MORE_TOOLS}")
-        super().__init__(client, model, stream=stream, extra_body=extra_body)
-        self.tools, self.continue_reply = tools, continue_reply
+        super().__post_init__()
 
     @property
     def speaks(self) -> tuple[Form, ...]:
@@ -160,7 +145,7 @@ class ChatBackend(OpenAIBackend):
     def _fields(self, request: Request, extra: dict[str, Any]) -> dict[str, Any]:
         fields = super()._fields(request, extra)
         # A stop string could match inside the reasoning. A stream needs none: we close it instead.
-        return fields | {"stop": None} if self._stream else fields
+        return fields | {"stop": None} if self.stream else fields
 
 
 def chat_of(request: Request, convert: Callable[[Messages], Messages]) -> Messages:
@@ -192,4 +177,4 @@ class BareChatBackend(ChatBackend):
         self._own_fields = fields
 
     def _fields(self, request: Request, extra: dict[str, Any]) -> dict[str, Any]:
-        return {"model": self._model, "max_tokens": request.max_tokens or None} | self._own_fields
+        return {"model": self.model, "max_tokens": request.max_tokens or None} | self._own_fields

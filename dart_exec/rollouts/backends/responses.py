@@ -31,17 +31,17 @@ class ResponsesBackend(OpenAIBackend):
         """Continue the response. The loop calls this."""
         self._check_form(request)
         fields: dict[str, Any] = {
-            "model": self._model,
+            "model": self.model,
             "input": chat_of(request, as_items),
             "max_output_tokens": request.max_tokens or None,
             "tools": list(map(as_tool, request.tools)) or None,
             "tool_choice": "none" if request.tools and not request.may_call else None,
             "store": False,
             "include": ["reasoning.encrypted_content"],
-            "stream": self._stream,
+            "stream": self.stream,
         }
         fields |= self._settings(request)
-        if request.shows_control_tokens and not self._stream:
+        if request.shows_control_tokens and not self.stream:
             # In a whole reply, only these messages tell gpt-oss's call to Python from reasoning.
             fields["extra_body"] = {
                 "enable_response_messages": True,
