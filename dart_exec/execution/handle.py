@@ -51,12 +51,9 @@ class Handle:
     @property
     def scratch(self) -> Path:
         try:
-            path = self._site.scratch(self.id)
+            return self._site.scratch(self.id)
         except OSError as error:
             raise ExecutorError(f"A scratch folder cannot be made: {error}") from error
-        if self.is_closed:
-            self._site.clean_up(self.id)
-        return path
 
     def offer_seed(self, seed: int) -> None:
         if not (self._link or self.opening.is_seeded):

@@ -9,7 +9,7 @@ import pytest
 from clusters import two_nodes
 
 from dart_exec import CodeExecCfg, Executor, Session
-from dart_exec.kernels.process.family import WORK, parking_of
+from dart_exec.kernels.process.family import VIEW, WORK, scratch_of
 
 KERNELS = ["fork", "jupyter"] if sys.platform == "linux" else ["jupyter"]
 SITES = [
@@ -81,19 +81,16 @@ def peeking_into(root, local):
             return local.fget(session)
         if "base" not in vars(session):
             vars(session)["base"] = base_of(session)
-        base = vars(session)["base"]
-        # Relatives' folders are moved, and only this path follows them.
-        parking = Path(parking_of(base))
-        return (parking if os.path.lexists(parking) else Path(base, "main")) / WORK
+        return Path(scratch_of(vars(session)["base"]))
 
     def base_of(session):
         session.write(name := f"marker-{id(session)}", b"")
         for _ in range(100):  # A folder that is being moved can be missed.
-            for marker in root.glob(f"**/*{parking_of('')}/{WORK}/{name}"):
+            for marker in root.glob(f"**/*{VIEW}/{WORK}/{name}"):
                 marker.unlink()
-                return str(marker.parents[1]).removesuffix(parking_of(""))
+                return str(marker.parents[1]).removesuffix(VIEW)
             for marker in root.glob(f"**/main/{WORK}/{name}"):
-                if not os.path.lexists(parking_of(base := str(marker.parents[2]))):
+                if not os.path.lexists((base := str(marker.parents[2])) + VIEW):
                     marker.unlink()
                     return base
         raise AssertionError("The session's folder cannot be found.")

@@ -10,7 +10,7 @@ from ...guest.cleanup import remove_all
 from ...kernels.base import Hello
 from ...kernels.messages import SessionId
 from ...kernels.plan import make_plan
-from ...kernels.process.family import remove_orphan, scratch_of
+from ...kernels.process.family import VIEW, WORK, remove_orphan, scratch_of
 from ..workers import worker_count
 from .link import Link
 from .local_link import LocalLink
@@ -39,10 +39,19 @@ class LocalSite(Site):
         return self._workers
 
     def scratch(self, session: SessionId) -> Path:
-        return Path(scratch_of(self._base(session)))
+        base = self._base(session)
+        if not self._holds(session):  # Its folder is gone, and a relative's may be in its slot.
+            return Path(base + VIEW, WORK)
+        path = scratch_of(base)
+        if not self._holds(session):  # Another thread has closed it, and we may have made it anew.
+            self.clean_up(session)
+        return Path(path)
 
     def clean_up(self, session: SessionId) -> None:
         remove_orphan(self._base(session))
+
+    def _holds(self, session: SessionId) -> bool:
+        return session in self._open and not self.is_closed
 
     def _base(self, session: SessionId) -> str:
         return os.path.join(self._plan.scratch_dir, self._prefix + session)

@@ -11,15 +11,22 @@ knows its folder by a path that we call its *slot*:
 
 Between its turns a folder is parked where no cell can reach it. The first session's folder stays in
 its slot unless a branch runs, so a session that is never forked pays for none of this.
+
+The caller does not know whose turn it is, and Linux looks a path up one name at a time. So even an
+atomic swap could come between two of those steps, and no path through a slot is safe for it. The
+supervisor holds the folder open instead, and the caller goes through that descriptor in /proc.
+
+A session's files have names that begin with its *base*. Until it has a relative, the base is simply
+the folder that holds its slot. From then on it also has the three names below.
 """
 
 import asyncio
+import glob
 import os
 import secrets
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from stat import S_ISDIR
 from typing import Self
 
 from ...guest.cleanup import remove
@@ -27,29 +34,61 @@ from ...guest.cleanup import remove
 WORK = "work"
 """The cells' working folder. Beside it in the slot are their semaphores and shared memory."""
 _FIRST_SLOT = "main"
-
-
-def parking_of(base: str) -> str:
-    """Once a session has a relative, this is its parked folder or a link to its slot.
-
-    `base` is the path of the folder that it has before then, and that holds its slot.
-    """
-    return f"{base}-parked"
+_PARKED = "-parked"
+"""Its folder, between its turns."""
+_SLOT_LINK = "-slot"
+"""A link to its slot, by which its folder is found if the supervisor dies in its turn."""
+VIEW = "-view"
+"""A link to the supervisor's descriptor of its folder."""
 
 
 def scratch_of(base: str) -> str:
-    """A session's working folder, for the caller, who does not know whose turn it is."""
-    if os.path.lexists(parking := parking_of(base)):
-        return os.path.join(parking, WORK)
-    _make(base, slot := os.path.join(base, _FIRST_SLOT), scratch := os.path.join(slot, WORK))
-    return scratch
+    """A session's working folder, for the caller."""
+    if os.path.isdir(base + VIEW):
+        return os.path.join(base + VIEW, WORK)
+    if not (folder := _last_location(base)):
+        _make(base, folder := os.path.join(base, _FIRST_SLOT), os.path.join(folder, WORK))
+    return os.path.join(folder, WORK)
 
 
 def remove_orphan(base: str) -> None:
     """Remove the files of a session that has no supervisor. Its relatives may be in its slot."""
-    if os.path.islink(parking := parking_of(base)):
-        remove(os.readlink(parking))
-    remove(parking if os.path.lexists(parking) else base)
+    _leave_dead_family(base)
+    remove(base + _PARKED)
+    _remove_unless_shared(base)
+
+
+def _last_location(base: str) -> str | None:
+    """Where a dead supervisor has left the folder, or None if the session never had a relative."""
+    return base + _PARKED if os.path.lexists(base + _PARKED) else _target_of(base + _SLOT_LINK)
+
+
+def _leave_dead_family(base: str) -> None:
+    """Park the folder that a dead supervisor has left. The last to do so removes the family's."""
+    if slot := _target_of(base + _SLOT_LINK):
+        if _last_location(base) == slot:
+            with suppress(FileNotFoundError):
+                os.rename(slot, base + _PARKED)
+        _remove_links(base)
+        _remove_unless_shared(os.path.dirname(slot))
+
+
+def _remove_unless_shared(family: str) -> None:
+    if os.path.lexists(family):
+        links = glob.glob(os.path.join(glob.escape(os.path.dirname(family)), f"*{_SLOT_LINK}"))
+        if not any(os.path.dirname(_target_of(link) or "") == family for link in links):
+            remove(family)
+
+
+def _remove_links(base: str) -> None:
+    remove(base + VIEW)
+    remove(base + _SLOT_LINK)
+
+
+def _target_of(link: str) -> str | None:
+    with suppress(OSError):
+        return os.readlink(link)
+    return None
 
 
 class Family:
@@ -86,20 +125,19 @@ class Member:
     """
 
     def __init__(self, base: str) -> None:
-        self._parking = parking_of(base)
+        self._base, self._parking = base, base + _PARKED
+        self._descriptor: int | None = None
+        """That of its folder, from when it first has a relative."""
         # After a supervisor's death, a relative's folder may be in this session's old slot.
-        if is_parked := os.path.lexists(self._parking):
+        if is_parked := bool(_last_location(base)):
+            _leave_dead_family(base)
             base = f"{base}-{secrets.token_hex(2)}"
-            if os.path.islink(self._parking):
-                slot = os.readlink(self._parking)
-                os.unlink(self._parking)
-                with suppress(FileNotFoundError):
-                    os.rename(slot, self._parking)
         self.family = Family(base, self)
         self.lineage: tuple[str, ...] = (os.path.join(base, _FIRST_SLOT),)
         self.family.slots.update(self.lineage)
         self.location = self._parking if is_parked else self.slot
-        self._has_parking = is_parked
+        if is_parked:
+            self._make_links()
 
     @property
     def slot(self) -> str:
@@ -116,31 +154,36 @@ class Member:
     def make(self) -> None:
         """A cell may have removed the folders, or put a link in their place."""
         _make(self.family.path, self.location, os.path.join(self.location, WORK))
+        if self._descriptor is not None:
+            os.dup2(current := self._open(), self._descriptor, inheritable=False)
+            os.close(current)
 
     def join(self, parent: Self, *, shares_slot: bool) -> None:
         """Become a branch of `parent`, with an empty folder."""
         self.family = parent.family
         own = () if shares_slot else (os.path.join(self.family.path, secrets.token_hex(4)),)
         self.lineage = (*parent.lineage, *own)
-        self.location, self._has_parking = self._parking, True
+        self.location = self._parking
         self.family.members.add(self)
         self.family.slots.update(self.lineage)
-        self.make()
-        if not parent._has_parking:
-            parent._has_parking = True
-            os.symlink(parent.slot, parent._parking)
+        self._make_links()
+        parent._make_links()
 
     def leave(self) -> list[str]:
         """Leave the family. Returns the paths that nobody needs any longer."""
         family = self.family
-        if family.members == {self}:
-            family.members.clear()
-            own = [] if self._has_parking else [os.path.join(self.slot, WORK), self.slot]
-            return [*own, family.path, *[self._parking] * self._has_parking]
-        self.park()
+        if self.has_relatives:
+            self.park()
+        if self._descriptor is not None:
+            _remove_links(self._base)  # First, since another folder may get the same number.
+            os.close(self._descriptor)
+            self._descriptor = None
         family.members.discard(self)
         family.slots -= Counter(self.lineage)
-        return [self._parking, *(slot for slot in self.lineage if slot not in family.slots)]
+        unused = [slot for slot in self.lineage if slot not in family.slots]
+        # Inner folders come first, because an empty folder is much quicker to remove.
+        own = [os.path.join(self.location, WORK)] if _is_folder(self.location) else []
+        return [*own, self.location, *unused, *([] if family.members else [family.path])]
 
     def mount(self) -> None:
         if self.location != self.slot:
@@ -148,12 +191,10 @@ class Member:
             remove(self.slot)
             os.rename(self._parking, self.slot)
             self.location = self.slot
-            os.symlink(self.slot, self._parking)
 
     def park(self) -> None:
         if self.location == self.slot:
             self.make()
-            remove(self._parking)
             os.rename(self.slot, self._parking)
             self.location = self._parking
             # A link to itself fails every path through it, and `makedirs` cannot replace it.
@@ -170,6 +211,16 @@ class Member:
             yield self.location
         finally:
             self.mount()
+
+    def _open(self) -> int:
+        return os.open(self.location, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+
+    def _make_links(self) -> None:
+        if self._descriptor is None:
+            self.make()
+            self._descriptor = self._open()
+            os.symlink(f"/proc/{os.getpid()}/fd/{self._descriptor}", self._base + VIEW)
+            os.symlink(self.slot, self._base + _SLOT_LINK)
 
 
 class Turn:
@@ -220,11 +271,15 @@ class Turn:
             family.advance()
 
 
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
 def _make(*folders: str) -> None:
     for path in folders:
         try:
             os.mkdir(path, 0o700)
         except FileExistsError:
-            if not S_ISDIR(os.lstat(path).st_mode):
+            if not _is_folder(path):
                 os.unlink(path)
                 os.mkdir(path, 0o700)

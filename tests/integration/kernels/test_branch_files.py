@@ -1,10 +1,11 @@
 """Relatives know the same paths, and each has its own files."""
 
 import asyncio
+import threading
 import time
 
 import pytest
-from support import SPIN, linux_only, printed, process_of, supervisor_of
+from support import SPIN, eventually, linux_only, printed, process_of, supervisor_of
 
 from dart_exec import CodeExecCfg, Executor
 
@@ -22,6 +23,43 @@ def test_a_stored_path_and_a_link_name_the_branchs_own_copy(default):
             for name, each in family.items():
                 assert printed(each, "print(open('link').read())") == name
                 assert each.read("link").decode() == (each.scratch / "f").read_text() == name
+
+
+def test_the_caller_finds_each_relatives_own_folder_while_they_take_turns(default):
+    with default.session(files={"f": "parent"}) as parent, parent.fork() as branch:
+        branch.write("f", "branch")
+        family, is_done = {"parent": parent, "branch": branch}, threading.Event()
+        kept = {name: each.scratch for name, each in family.items()}
+
+        def take_turns():
+            while not is_done.is_set():
+                for each in family.values():
+                    each.read("f")
+
+        (thread := threading.Thread(target=take_turns)).start()
+        try:
+            for name, each in [*family.items()] * 1000:
+                assert (each.scratch / "f").read_text() == (kept[name] / "f").read_text() == name
+        finally:
+            is_done.set()
+            thread.join()
+
+
+def test_the_callers_path_follows_a_folder_that_a_cell_has_made_anew(default):
+    with default.session(files={"f": "old"}) as parent, parent.fork() as branch:
+        scratch = branch.scratch
+        printed(branch, "import os, shutil; shutil.rmtree(os.path.dirname(os.getcwd()))")
+        branch.write("f", "new")
+        assert (scratch / "f").read_text() == "new"
+
+
+@pytest.mark.local
+def test_asking_a_closed_parent_for_its_folder_does_not_touch_its_branchs(default):
+    with default.session(files={"f": "kept"}) as parent, parent.fork() as branch:
+        parent.close()
+        branch.functions["look"] = lambda: parent.scratch.exists()
+        assert printed(branch, "look(), open('f').read()") == "(False, 'kept')"
+        assert printed(branch, "open('f').read()") == "'kept'"
 
 
 def test_without_files_a_stored_path_raises_and_the_usual_folders_move(default):
@@ -131,6 +169,23 @@ def test_relatives_keep_their_own_files_if_the_supervisor_dies_in_a_branchs_turn
         parent.write("g", "later")
         assert (parent.read("f"), branch.read("f")) == (b"parent", b"b")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("is_used_again", [False, True])
+def test_a_dead_supervisors_family_leaves_nothing_once_it_is_closed(
+    tmp_path, caplog, is_used_again
+):
+    with Executor(CodeExecCfg(scratch_dir=tmp_path)) as executor:
+        parent = executor.session(files={"f": "kept"})
+        family = [parent, parent.fork(), parent.fork()]
+        supervisor_of(process_of(parent)).kill()
+        assert eventually(lambda: "supervisor died" in caplog.text)
+        for each in reversed(family):
+            assert (each.scratch / "f").read_text() == "kept"
+            if is_used_again:
+                assert each.read("f") == b"kept"
+            each.close()
+        assert not list(tmp_path.iterdir())
 
 
 def test_trimming_a_full_folder_undoes_only_the_stopped_cell(open_executor):
