@@ -124,7 +124,8 @@ def _reason(stop: Stop) -> str:
         case Cause.SCRATCH:
             return (
                 f"The cell was stopped because its folder held more than {stop.limit} MB or"
-                f" {MAX_FILES} files; what it added was deleted."
+                f" {MAX_FILES} files; what it added was deleted, unless that could have damaged"
+                " an older file."
             )
         case _:
             return f"The cell crashed its interpreter{_how(stop.exit_code)}."

@@ -167,8 +167,10 @@ class Runner:
             if ticket.is_cancelled:
                 return kernel, None
             ticket.has_begun = True
-            if self._workspace.limits.max_scratch_mb:
-                await self.folder.begin_cell()
+            most_mb = self._workspace.limits.max_scratch_mb
+            if most_mb and not await self.folder.begin_cell(most_mb * MIB):
+                kernel.process.monitor.clock.start()
+                return kernel, Stop(Cause.SCRATCH, most_mb)
             end = await kernel.execute(attempt, calls, ticket)
             if isinstance(end, Stop) or end.status != "needs_shell":
                 return kernel, end

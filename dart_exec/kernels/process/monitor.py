@@ -150,6 +150,7 @@ class Monitor:
         if self._limits.max_scratch_mb:
             nameless = dict(file for process in processes for file in process.nameless_files())
             scratch = await self._folder.size(may_be_stale=is_running) + sum(nameless.values())
+            scratch -= self._folder.surplus
         threads = sum(process.threads for process in processes)
         usage = Usage(len(processes), threads, self._memory(processes), scratch)
         return excess(usage, self._limits)

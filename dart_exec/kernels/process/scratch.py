@@ -1,19 +1,18 @@
 """The files in a session's folder: measuring, copying, trimming and removing them."""
 
 import asyncio
-import errno
 import math
 import os
 import subprocess
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from stat import S_ISDIR, S_ISREG
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 from ...errors import ExecutorError
 from ...guest.cleanup import remove
 from .family import WORK, Member
+from .listing import Listing, children, measure
+from .trimming import Baseline
 
 T = TypeVar("T")
 
@@ -27,25 +26,22 @@ _LEAST_SPACE = 2**18
 _SCRIPT_NAME = "__script__.py"
 
 
-class Listing(NamedTuple):
-    """The bytes that a folder takes, the number of its entries, and their lengths by inode."""
-
-    size: float
-    n_entries: int
-    lengths: dict[int, int]
-
-
 class Folder(Member):
     """A session's scratch folder. Work on a large one is done off the event loop.
 
     A cell can also write beside the slots. A stray file there counts against the whole family.
+
+    Attributes:
+        surplus: The bytes over the limit that older files kept when it was trimmed. They do not
+            count, so that later cells can read those files, or delete them.
     """
 
     def __init__(self, base: str) -> None:
         super().__init__(base)
-        self._listing = self._before_cell = Listing(0, 0, {})
+        self._listing = Listing(0, 0, {})
+        self._before_cell: Baseline | None = None
         self._disk_when_listed: tuple[int, int] | None = None
-        self._rests_until = self._cell_began = 0.0
+        self._rests_until = self.surplus = self._most_surplus = 0.0
 
     @property
     def path(self) -> str:
@@ -83,7 +79,7 @@ class Folder(Member):
     async def size(self, *, may_be_stale: bool = False) -> float:
         """The bytes in it. If that may be stale, many files are measured a fifth of the time."""
         if self._listing.n_entries <= _FEW_FILES:
-            self._listing = _list(self._entries(self.location), _FEW_FILES)
+            self._listing = measure(self._entries(self.location), _FEW_FILES)
             self._disk_when_listed, self._rests_until = None, 0
         if self._listing.n_entries > _FEW_FILES:
             start, disk = time.monotonic(), os.statvfs(self.family.path)
@@ -92,25 +88,37 @@ class Folder(Member):
             is_current = free and free == self._disk_when_listed
             if not (start < self._rests_until if may_be_stale else is_current):
                 entries = self._entries(self.location)
-                self._listing = await asyncio.to_thread(_list, entries, MAX_FILES)
+                self._listing = await asyncio.to_thread(measure, entries, MAX_FILES)
                 self._disk_when_listed = free
                 self._rests_until = start + _REST * (time.monotonic() - start)
         return self._listing.size
 
-    async def begin_cell(self) -> None:
-        await self.size()
-        self._before_cell, self._cell_began = self._listing, time.time() - _CLOCK_TICK
+    async def begin_cell(self, limit: int) -> bool:
+        """False if no cell may run, since stopped cells have left ever more in its older files."""
+        self.surplus = min(self.surplus, max(0, await self.size() - limit))
+        # A listing of many files is kept while the disk's counts stand, so it may lack a file.
+        since = time.time() - _CLOCK_TICK if self._listing.n_entries > _FEW_FILES else 0
+        self._before_cell = Baseline(self._listing, self.location, since, self._before_cell)
+        return self.surplus <= self._most_surplus
 
     async def trim(self, limit: int) -> None:
         """If the folder is over the limit, undo what the latest cell added to it."""
-        if await self.size() > limit and self._before_cell.size < math.inf:
-            with self.out_of_reach() as location:
-                entries, before = self._entries(location), self._before_cell.lengths
-                await in_thread(_trim, entries, before, self._cell_began, limit)
+        before = self._before_cell
+        if not before or before.size == math.inf or await self.size() <= limit + self.surplus:
+            return
+        with self.out_of_reach() as location:
+            await in_thread(before.remove_new, self._entries(location), location)
+            if await self.size() > limit + self.surplus:
+                await in_thread(before.cut_appended, self._entries(location))
+        if limit < (size := await self.size()) < math.inf:
+            if not self.surplus:  # Each stop may add to it, so it needs a limit of its own.
+                self._most_surplus = size
+            self.surplus = size - limit
 
     async def copy_from(self, other: "Folder") -> None:
         """Call it in the other's turn."""
         self.make()
+        self.surplus, self._most_surplus = other.surplus, other._most_surplus  # noqa: SLF001
         with other.out_of_reach() as source:
             command = ["cp", "-a", os.path.join(source, "."), self.location]
             done = await in_thread(lambda: subprocess.run(command, capture_output=True))
@@ -128,7 +136,7 @@ class Folder(Member):
             await _remove(path)
 
     def _entries(self, location: str) -> list[str]:
-        strays = [path for path in _children(self.family.path) if path not in self.family.slots]
+        strays = [path for path in children(self.family.path) if path not in self.family.slots]
         return [*_contents(location), *strays]
 
 
@@ -142,17 +150,10 @@ async def in_thread(work: Callable[..., T], *arguments: object) -> T:
         raise
 
 
-def _children(folder: str) -> list[str]:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        if S_ISDIR(os.lstat(folder).st_mode):
-            return [os.path.join(folder, name) for name in os.listdir(folder)]
-    return []
-
-
 def _contents(location: str) -> list[str]:
     work = os.path.join(location, WORK)
-    beside = _children(location)
-    return [*_children(work), *(path for path in beside if path != work)] if beside else []
+    beside = children(location)
+    return [*children(work), *(path for path in beside if path != work)] if beside else []
 
 
 async def _remove(path: str) -> None:
@@ -164,51 +165,3 @@ async def _remove(path: str) -> None:
         os.unlink(path)
     except OSError:
         await asyncio.to_thread(remove, path)
-
-
-def _walk(paths: list[str]) -> Iterator[tuple[str, os.stat_result | None]]:
-    """Each entry at and under `paths`. A folder that cannot be listed comes again, with None."""
-    paths = paths.copy()
-    while paths:
-        try:
-            yield (path := paths.pop()), (entry := os.lstat(path))
-            if S_ISDIR(entry.st_mode):
-                paths += _children(path)
-        except (FileNotFoundError, NotADirectoryError):
-            pass  # The cell is at work in there.
-        except OSError as error:
-            if error.errno not in (errno.EACCES, errno.ENAMETOOLONG):
-                raise
-            yield path, None
-
-
-def _list(paths: list[str], most: int) -> Listing:
-    """What has more than `most` entries, or cannot be measured, is infinitely large."""
-    size, count, lengths = 0, 0, dict[int, int]()
-    for count, (_, entry) in enumerate(_walk(paths), 1):
-        if not entry or count > most:
-            return Listing(math.inf, count, lengths)
-        size += entry.st_blocks * 512
-        lengths[entry.st_ino] = entry.st_size
-    return Listing(size, count, lengths)
-
-
-def _trim(paths: list[str], before: dict[int, int], since: float, limit: int) -> None:
-    """Delete the new files. Only if that is not enough, cut the older ones to their old lengths."""
-    entries = [(path, entry) for path, entry in _walk(paths) if entry]
-    # SQLite needs its journal to undo what the cell has half done to an older database.
-    journals = {f"{path}-journal" for path, entry in entries if entry.st_ino in before}
-    new = [(path, e) for path, e in entries if e.st_ino not in before and path not in journals]
-    for path, entry in reversed(new):
-        with suppress(OSError):  # An older file may have been moved into a new folder.
-            os.rmdir(path) if S_ISDIR(entry.st_mode) else os.unlink(path)
-    for path, entry in entries if _list(paths, MAX_FILES).size > limit else ():
-        if S_ISREG(entry.st_mode) and entry.st_size > before.get(entry.st_ino, entry.st_size):
-            with suppress(OSError):
-                os.truncate(path, before[entry.st_ino])
-    # The last resort is for what cannot be listed, for hard links, and for files filled in place.
-    for path, entry in entries if _list(paths, MAX_FILES).size > limit else ():
-        is_changed = entry.st_ctime >= since and not S_ISDIR(entry.st_mode)
-        if is_changed or entry.st_ino not in before:
-            with suppress(OSError):
-                remove(path)

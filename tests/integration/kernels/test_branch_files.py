@@ -197,3 +197,37 @@ def test_trimming_a_full_folder_undoes_only_the_stopped_cell(open_executor):
             printed(session, "os.renames('e/d', 'd')")
             assert printed(session, "sorted(os.listdir('d'))") == "['given', 'log']"
             assert session.read("d/log") == b"old"
+
+
+def test_trimming_keeps_older_files_that_were_rewritten_and_still_bounds_the_folder(open_executor):
+    def rewrite(name, mb):
+        content = f"__import__('os').urandom(int({mb} * 2**20))"
+        return session.run(f"open({name!r}, 'wb').write({content})").status
+
+    with open_executor(max_scratch_mb=2).session(files={"a": "old", "b": "old"}) as session:
+        assert rewrite("a", 3) == "crashed"
+        with session.fork() as branch:
+            for each in (session, branch):
+                assert printed(each, "import os; os.path.getsize('a') >> 20") == "3"
+        assert rewrite("new", 0.5) == "crashed"
+        assert printed(session, "os.remove('a'); os.listdir()") == "['b']"
+        assert [rewrite("b", mb) for mb in (2.5, 3, 6)] == ["crashed"] * 3
+        assert session.run("print('ran')").stdout == ""
+        assert len(session.read("b")) == 6 * 2**20
+        session.write("b", "")
+        assert rewrite("b", 1) == "ok"
+
+
+@pytest.mark.parametrize(
+    "fill",
+    [
+        "for n in range(3): os.link('d/old', f'd/{n}')",
+        "os.mkdir('shut', 0o300); open('shut/new', 'w').write('x' * 2**21)",
+        "for _ in range(900): os.mkdir('deeper'); os.chdir('deeper')",
+    ],
+)
+def test_trimming_removes_new_links_and_awkward_folders(open_executor, fill):
+    with open_executor(max_scratch_mb=2).session(files={"d/old": "x" * 2**20}) as session:
+        assert session.run(f"import os\n{fill}").status == "crashed"
+        assert printed(session, "import os; os.listdir(), os.listdir('d')") == "(['d'], ['old'])"
+        assert len(session.read("d/old")) == 2**20

@@ -237,6 +237,19 @@ def test_trimming_leaves_an_older_database_its_journal(open_executor):
         assert printed(session, f"db = sqlite3.connect('a.db'); {COUNT}") == "[(1, 2000)]"
 
 
+GROW = "db.execute('insert into t values(0, zeroblob(3000000))'); db.commit(); db.close()"
+
+
+@pytest.mark.parametrize("mode", ["delete", "wal"])
+def test_trimming_leaves_whole_an_older_database_that_has_grown(open_executor, mode):
+    with open_executor(max_scratch_mb=2).session() as session:
+        printed(session, TABLE.format(f"db.execute('pragma journal_mode = {mode}')") + "db.close()")
+        assert session.run(f"db = sqlite3.connect('a.db'); {GROW}").status == "crashed"
+        check = "db.execute('pragma integrity_check')"
+        code = f"db = sqlite3.connect('a.db'); print({check}.fetchall(), {COUNT}); db.close()"
+        assert printed(session, code) == "[('ok',)] [(0, 1), (1, 2000)]"
+
+
 def test_a_snapshot_keeps_no_pipe_open(default):
     with default.session() as session:
         printed(session, "import subprocess; p = subprocess.Popen(['cat'], stdin=-1, stdout=-1)")
