@@ -11,20 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from ..errors import ConfigError, ExecutorError, InputError, MissingFile, SessionLost
+from ..errors import ExecutorError, SessionLost
+from ..kernels.failures import ERRORS
 from ..kernels.messages import Cancel, Close, Failed, Open, Return, SessionId
 from .links.link import Exchange, Link
 from .links.site import Site
 from .notices import to_result
 
 _POLL_SECONDS = 0.02
-_ERRORS = {
-    "input": InputError,
-    "missing": MissingFile,
-    "config": ConfigError,
-    "lost": SessionLost,
-    "executor": ExecutorError,
-}
 
 
 class Handle:
@@ -184,5 +178,5 @@ class Handle:
 def _value(exchange: Exchange) -> object:
     if isinstance(end := exchange.end, Failed):
         details = f"\n{to_result(end.outcome).stderr}" if end.outcome else ""
-        raise _ERRORS[end.kind](end.message + details)
+        raise ERRORS[end.kind](end.message + details)
     return exchange.value

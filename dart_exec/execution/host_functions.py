@@ -23,7 +23,7 @@ from .inputs import check_identifier, pickled
 Function = Callable[..., Any]
 
 _MAX_MESSAGE_CHARS = 100_000
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 _calls_above = contextvars.ContextVar[tuple["HostCalls", ...]]("calls_above", default=())
 """The requests whose host functions have led to this context. A task inherits them."""
@@ -196,7 +196,7 @@ def _offer(name: str, function: Function) -> FunctionOffer:
     if not callable(function):
         raise TypeError(f"functions[{name!r}] is a {type(function).__name__}, not a function.")
     try:
-        signature = _ADDRESS.sub("", str(inspect.signature(function)))
+        signature = ADDRESS.sub("", str(inspect.signature(function)))
     except (TypeError, ValueError):  # Some built-in functions have none.
         signature = "(...)"
     documented = function.func if isinstance(function, partial) else function

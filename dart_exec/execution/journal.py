@@ -1,7 +1,6 @@
 """A session's record of what it has run, from which a rollout's variables are restored. No I/O."""
 
 import ast
-import re
 from array import array
 from collections import deque
 from collections.abc import Sequence
@@ -9,11 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from ..result import CellResult, Recovery, Status, was_stopped
-from .host_functions import KeptAnswer
+from .host_functions import ADDRESS, KeptAnswer
 from .notices import after_unseen
 
 _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 StoredAnswers = tuple[tuple[tuple[Any, ...], ...], ...]
 
@@ -92,4 +90,4 @@ def _definitions(code: str) -> str:
 
 def _essence(result: CellResult) -> tuple[str, ...]:
     """What a replay must repeat. Memory addresses are left out, since they change on every run."""
-    return result.status, _ADDRESS.sub("", result.stdout), _ADDRESS.sub("", result.error)
+    return result.status, ADDRESS.sub("", result.stdout), ADDRESS.sub("", result.error)

@@ -1,7 +1,6 @@
 """Removes what sessions leave, when a session ends and when the caller is gone."""
 
 import os
-import signal
 import time
 from contextlib import suppress
 
@@ -113,24 +112,3 @@ def split_off(pid: int, group: int) -> bool:
     except (OSError, OverflowError):
         return False
     return is_member
-
-
-def end_descendants() -> None:
-    """Kill and reap everything below this process. As a subreaper it inherits every orphan."""
-    deadline = time.monotonic() + 5
-    with suppress(ChildProcessError):
-        while time.monotonic() < deadline:
-            if os.waitpid(-1, os.WNOHANG)[0] == 0:
-                for pid in _children():
-                    signal_group(os.getpgid(pid), signal.SIGKILL)
-                    os.kill(pid, signal.SIGKILL)
-                time.sleep(0.005)
-
-
-def _children() -> list[int]:
-    children = []
-    for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else []):
-        with suppress(OSError), open(f"/proc/{name}/stat", "rb") as file:
-            if file.read().rpartition(b")")[2].split()[1:2] == [b"%d" % os.getpid()]:
-                children.append(int(name))
-    return children

@@ -4,28 +4,31 @@ import logging
 import traceback
 
 from ..errors import ConfigError, ExecutorError, InputError, MissingFile, SessionLost
-from .messages import Failed
+from .messages import Failed, FailureKind
 from .outcome import SetUpFailed
 
 _log = logging.getLogger(__name__)
 
 CLOSED = Failed("executor", "The session is closed.")
 CLOSED_MEANWHILE = Failed("executor", "The session was closed while a cell was running.")
+ERRORS: dict[FailureKind, type[Exception]] = {
+    "config": ConfigError,
+    "missing": MissingFile,
+    "input": InputError,
+    "lost": SessionLost,
+    "executor": ExecutorError,
+}
+"""The error that the caller raises for each kind. A class comes before its base."""
 
 
 def failure(error: Exception) -> Failed:
     """A fault of ours is logged as well."""
+    if isinstance(error, SetUpFailed):
+        return Failed(error.kind, f"{error.what} failed:", error.outcome)
+    for kind, error_class in ERRORS.items():
+        if isinstance(error, error_class) and kind != "executor":
+            return Failed(kind, str(error))
     match error:
-        case SetUpFailed():
-            return Failed(error.kind, f"{error.what} failed:", error.outcome)
-        case ConfigError():
-            return Failed("config", str(error))
-        case MissingFile():
-            return Failed("missing", str(error))
-        case InputError():
-            return Failed("input", str(error))
-        case SessionLost():
-            return Failed("lost", str(error))
         case ExecutorError():
             message = str(error)
         case OSError():

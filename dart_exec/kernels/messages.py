@@ -13,6 +13,7 @@ from .outcome import Outcome
 
 SessionId = NewType("SessionId", str)
 """A random id that the caller chooses. It does not say where the session runs."""
+FailureKind = Literal["input", "missing", "config", "lost", "executor"]
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,7 @@ class Failed:
         outcome: If the cause is a step of the set-up, or a `Set`, how that went.
     """
 
-    kind: Literal["input", "missing", "config", "lost", "executor"]
+    kind: FailureKind
     message: str
     outcome: Outcome | None = None
 

@@ -35,6 +35,7 @@ def make_plan(cfg: CodeExecCfg) -> Plan:
     if not os.path.isdir(root) or not os.access(root, os.W_OK):
         raise ConfigError(f"scratch_dir {root!r} is not a folder that can be written.")
     sandbox = policy.decide(cfg, python, spec.paths if spec else [])
+    set_up_seconds = max(cfg.timeout, START_SECONDS)
     return Plan(
         kernel=kernel,
         kernelspec=spec,
@@ -49,8 +50,8 @@ def make_plan(cfg: CodeExecCfg) -> Plan:
         limits=Limits(**{each.name: getattr(cfg, each.name) for each in fields(Limits)}),
         sandbox=sandbox,
         preload=_preload(cfg),
-        set_up=tuple(_set_up(cfg, kernel)),
-        set_up_seconds=max(cfg.timeout, START_SECONDS),
+        set_up=tuple(_set_up(cfg, kernel, set_up_seconds)),
+        set_up_seconds=set_up_seconds,
         keeps_state=cfg.state == "kept",
         on_timeout=cfg.on_timeout,
         scratch_dir=root,
@@ -64,8 +65,7 @@ def _preload(cfg: CodeExecCfg) -> tuple[str, ...] | None:
     return cfg.preload
 
 
-def _set_up(cfg: CodeExecCfg, kernel: str) -> Iterator[Step]:
-    timeout = max(cfg.timeout, START_SECONDS)
+def _set_up(cfg: CodeExecCfg, kernel: str, timeout: float) -> Iterator[Step]:
     # A Jupyter kernel is no fork of a warm process, so each one has to import them for itself.
     for module in cfg.preload or () if kernel == "jupyter" else ():
         if is_maths_library(module):

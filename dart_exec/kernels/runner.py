@@ -114,7 +114,7 @@ class Runner:
         """Whether the next step could not be rolled back without a new one."""
         if not (self._kernel and self._kernel.takes_snapshots and self._plan.keeps_state):
             return False
-        is_stale = self._snapshot and not (self._snapshot.is_alive and self._snapshot.lasts)
+        is_stale = self._snapshot and not self._snapshot.is_good
         return bool(is_stale) or self._history.fidelity is not Fidelity.EXACT
 
     async def save(self) -> None:
@@ -323,7 +323,7 @@ class Runner:
     def _current_snapshot(self) -> Snapshot | None:
         """The snapshot, if it has all that the session has done."""
         snapshot, is_exact = self._snapshot, self._history.fidelity is Fidelity.EXACT
-        return snapshot if is_exact and snapshot and snapshot.is_alive and snapshot.lasts else None
+        return snapshot if is_exact and snapshot and snapshot.is_good else None
 
     async def _snapshot_for_branch(self, ticket: Ticket) -> Snapshot:
         try:

@@ -20,7 +20,7 @@ from .base import Hello
 from .caller import Caller
 from .launcher import Launcher
 from .messages import NO_REQUEST, Log
-from .process.procfs import Process, reaper
+from .process.procfs import Process, end_descendants, reaper
 
 _TICK = 0.1
 _LINGER_SECONDS = 120
@@ -66,7 +66,7 @@ class Supervisor(logging.Handler):
             await caller.close()
         if launcher := self._launcher:
             launcher.servers.close()
-            cleanup.end_descendants()
+            end_descendants()
             for folder in {launcher.plan.scratch_dir, launcher.plan.socket_dir}:
                 cleanup.remove_all(folder, launcher.prefix)
         os._exit(0)

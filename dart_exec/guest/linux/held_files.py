@@ -18,7 +18,7 @@ from typing import NamedTuple, Self
 
 from . import libc
 from .databases import SQLITE_HEADER, move_sqlite
-from .namespaces import as_seen_inside
+from .namespaces import as_seen_inside, is_in
 
 MAX_BACKUP_BYTES = 32 * 2**20
 """A snapshot copies at most this much. A larger file that is being written to is a tie."""
@@ -38,7 +38,7 @@ class Move(NamedTuple):
     is_branch: bool
 
     def applied_to(self, path: str) -> str:
-        return self.new + path[len(self.old) :] if f"{path}/".startswith(f"{self.old}/") else path
+        return self.new + path[len(self.old) :] if is_in(path, [self.old]) else path
 
 
 class Descriptor(NamedTuple):
@@ -130,7 +130,7 @@ class HeldFile:
     def __init__(self, path: str, folder: str, is_implied: bool = False) -> None:
         self._is_implied = is_implied
         self.path = None if path.endswith(" (deleted)") else path
-        self._is_own = f"{path}/".startswith(f"{folder}/") or not self.path
+        self._is_own = is_in(path, [folder]) or not self.path
         self.name = (
             f"the open file {os.path.basename(path)}"
             if self.path

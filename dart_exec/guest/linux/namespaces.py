@@ -97,12 +97,12 @@ def outermost(paths: Iterable[str]) -> list[str]:
     """The real paths that are not inside another of them, in order."""
     kept: list[str] = []
     for path in sorted(paths, key=lambda path: path.split("/")):
-        if not _is_in(path, kept[-1:]):
+        if not is_in(path, kept[-1:]):
             kept.append(path)
     return kept
 
 
-def _is_in(path: str, folders: Sequence[str]) -> bool:
+def is_in(path: str, folders: Sequence[str]) -> bool:
     return any(f"{path}/".startswith(folder.rstrip("/") + "/") for folder in folders)
 
 
@@ -121,7 +121,7 @@ def _build_root(mounts: Mounts) -> None:
             os.symlink(target, _ROOT + link)
     # A readable folder's devices are closed, so each that is allowed needs a mount of its own.
     devices = [path for path in read if stat.S_ISCHR(os.stat(path).st_mode)]
-    read = [path for path in sorted({*outermost(read), *devices}) if not _is_in(path, write)]
+    read = [path for path in sorted({*outermost(read), *devices}) if not is_in(path, write)]
     for path in read:
         _mount(path, _ROOT + path, _BIND | _RECURSIVE)
     # What the system mounts there later, as autofs does, would arrive writable.
@@ -129,9 +129,8 @@ def _build_root(mounts: Mounts) -> None:
     for path in write:
         _mount(path, _ROOT + path, _BIND | _RECURSIVE)
     for path in _mount_points():
-        if path == os.devnull or not _is_in(
-            path, write
-        ):  # A device stays writable, but not its mode.
+        # A device stays writable, but not its mode.
+        if path == os.devnull or not is_in(path, write):
             try:
                 _make_read_only(_ROOT + path)
             except OSError:
@@ -193,7 +192,7 @@ def _mount_points() -> list[str]:
         escaped = [line.split()[4] for line in table]
     paths = (re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), each) for each in escaped)
     return [
-        path.removeprefix(_ROOT) or "/" for path in map(os.fsdecode, paths) if _is_in(path, [_ROOT])
+        path.removeprefix(_ROOT) or "/" for path in map(os.fsdecode, paths) if is_in(path, [_ROOT])
     ]
 
 

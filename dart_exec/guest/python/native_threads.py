@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..compat.imports import when_imported
-from ..linux import libc
+from ..linux import inventory, libc
 from . import pools
 
 _TASKS = Path("/proc/self/task")
@@ -43,7 +43,7 @@ def would_be_lost(names: Sequence[str] | None = None) -> bool:
     left to `pools`. A confined kernel may not read its threads' `names`, and must be given them.
     """
     if names is None:
-        names = _own_names()
+        names = inventory.take(os.getpid(), os.devnull)["threads"]
     if len(names) <= 1 or not _has_unknown_threads(names):
         return False
     if pools.has_busy_threads():  # If one is inside z3, its fork handler would wait for that call.
@@ -51,14 +51,6 @@ def would_be_lost(names: Sequence[str] | None = None) -> bool:
     _stop_highs()
     _run_fork_handlers()
     return not _soon(lambda: not _has_unknown_threads(names), _EXIT_SECONDS)
-
-
-def _own_names() -> list[str]:
-    names = []
-    for task in _TASKS.iterdir():
-        with suppress(OSError):  # The thread may have ended.
-            names.append((task / "comm").read_text(errors="replace").strip())
-    return names
 
 
 def _has_unknown_threads(names: Sequence[str]) -> bool:

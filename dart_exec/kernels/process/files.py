@@ -6,7 +6,6 @@ step without following links, in case a running cell swaps one in.
 
 import errno
 import os
-import re
 import secrets
 import shutil
 import stat
@@ -15,15 +14,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import PurePosixPath
 
 from ...errors import InputError, MissingFile
+from ...guest.wire import valid_text
 
 _BAD_NAME = (errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.EACCES)
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _NO_LINKS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | _NO_LINKS
 
 
 def check_name(name: str) -> None:
-    path, is_text = PurePosixPath(name), "\0" not in name and not _SURROGATE.search(name)
+    path, is_text = PurePosixPath(name), "\0" not in name and valid_text(name) == name
     if path.is_absolute() or ".." in path.parts or not path.parts or not is_text:
         raise InputError(f"The file name {name!r:.200} is not inside the working folder.")
 

@@ -87,6 +87,23 @@ class Process(NamedTuple):
                     yield file.st_ino, file.st_blocks * 512
 
 
+def end_descendants() -> None:
+    """Kill and reap everything below this process. As a subreaper it inherits every orphan."""
+    deadline = time.monotonic() + 5
+    with suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                for process in map(Process.find, _all_pids()):
+                    if process and process.parent == os.getpid():
+                        signal_group(process.group, signal.SIGKILL)
+                        os.kill(process.pid, signal.SIGKILL)
+                time.sleep(0.005)
+
+
+def _all_pids() -> Iterator[int]:
+    return map(int, filter(str.isdigit, _list("/proc")))
+
+
 class _Census:
     """One pass over the machine's processes, which serves every cell that is running."""
 
@@ -103,7 +120,7 @@ class _Census:
             # While no process is born, none can join a group. gVisor always says 0.
             if newest != self._newest_pid or newest in (b"", b"0"):
                 self._newest_pid, self._groups = newest, {}
-                for pid in map(int, filter(str.isdigit, _list("/proc"))):
+                for pid in _all_pids():
                     try:  # noqa: SIM105 (a loop over thousands)
                         self._groups.setdefault(os.getpgid(pid), []).append(pid)
                     except OSError:

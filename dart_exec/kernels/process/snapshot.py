@@ -70,8 +70,8 @@ class Snapshot:
         return cls(line, group, lifeline, kernel, hello)
 
     @property
-    def is_alive(self) -> bool:
-        return not self._channel.is_broken
+    def is_good(self) -> bool:
+        return self.lasts and not self._channel.is_broken
 
     def origin(self, folder: Folder) -> Origin:
         """Returns the function that forks a kernel from it, for the session with this folder."""

@@ -21,7 +21,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from ...guest.linux import libc
-from ...guest.linux.namespaces import as_seen_inside
+from ...guest.linux.namespaces import as_seen_inside, is_in
 from . import seccomp
 
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
@@ -114,9 +114,7 @@ def _own_file(thread: int, fd: int, address: int, follows: bool) -> Iterator[str
     file = os.open(path, os.O_PATH | (0 if follows else os.O_NOFOLLOW))
     try:
         real = as_seen_inside(os.readlink(link := f"/proc/self/fd/{file}"))
-        if not any(
-            f"{real}/".startswith(f"{each}/") for each in folders.get(os.getpgid(thread), ())
-        ):
+        if not is_in(real, folders.get(os.getpgid(thread), ())):
             raise _refusal()
         yield link
     finally:
