@@ -1,10 +1,11 @@
-"""Notices that a session has other threads or processes, without reading /proc."""
+"""A session's other threads and processes, as its kernel sees them without reading /proc."""
 
 import os
 import resource
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 
 class Children:
@@ -31,6 +32,23 @@ class Children:
     def ignoring_ours(self) -> Iterator[None]:
         yield
         self._our_faults = _page_faults()
+
+
+def keep_exit_codes(subprocess: Any) -> None:
+    """Have `Popen.wait` first wait without reaping.
+
+    Our interrupt also ends a cell's children. If `waitpid` had reaped one by then, the
+    KeyboardInterrupt would discard its status, and Python would report the exit code 0.
+    """
+    reap = subprocess.Popen._try_wait
+
+    def try_wait(self: Any, flags: int) -> Any:
+        with suppress(ChildProcessError):
+            os.waitid(os.P_PID, self.pid, flags | os.WEXITED | os.WNOWAIT)
+        return reap(self, flags)
+
+    if hasattr(os, "waitid"):
+        subprocess.Popen._try_wait = try_wait
 
 
 def _page_faults() -> int:

@@ -38,7 +38,7 @@ from ..messages import (
 )
 from . import needs, seeds, tracebacks
 from .cell_warnings import CellWarnings
-from .children import Children
+from .children import Children, keep_exit_codes
 from .event_loop import CellLoop
 from .host import Host
 from .printer import load_printer
@@ -116,6 +116,7 @@ class Notebook:
         sys.set_int_max_str_digits(0)
         sys.path.append("")  # Modules that a cell has written can be imported.
         self._warnings.install()
+        when_imported("subprocess", keep_exit_codes)
 
     def begin(self, scratch: str) -> None:
         """Start a session, now that descriptors 1 and 2 are its own."""

@@ -250,6 +250,19 @@ def test_trimming_leaves_whole_an_older_database_that_has_grown(open_executor, m
         assert printed(session, code) == "[('ok',)] [(0, 1), (1, 2000)]"
 
 
+def test_a_child_that_an_interrupt_ends_does_not_report_success(default):
+    # On one core, the child dies before a kernel of the lowest priority wakes.
+    code = """
+import os, subprocess
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+child = subprocess.Popen(['sleep', '9'])
+os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))"""
+    with default.session() as session:
+        printed(session, code)
+        session.run("child.wait()", timeout=0.1)
+        assert int(printed(session, "child.wait()")) < 0
+
+
 def test_a_snapshot_keeps_no_pipe_open(default):
     with default.session() as session:
         printed(session, "import subprocess; p = subprocess.Popen(['cat'], stdin=-1, stdout=-1)")
