@@ -1,29 +1,28 @@
-"""An output file that can be resumed after a kill. It has one line for each row, in order."""
+"""Decides whether an output may be written, replaced or resumed, and keeps its resume file."""
 
-import fcntl
+import errno
+import glob
 import hashlib
 import json
 import os
-import shutil
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from pydantic import BaseModel
 
 from ...errors import InputError
 from ...stored import RESUME_STATE, NewerFormat
 from ...support.textio import replacing
+from .output import Output, has_work
 from .reader import COMPRESSIONS, FORMATS
 
 
 def check_unused(
     path: Path, overwrite: bool, advice: str = "Pass --overwrite to replace it."
 ) -> None:
-    if not overwrite and path.is_file() and path.stat().st_size:
+    if not overwrite and has_work(path):
         raise InputError(f"{path} exists already. {advice}")
 
 
@@ -47,7 +46,7 @@ def state_file(output: Path) -> Path:
 def stored_settings(output: Path) -> dict[str, Any]:
     """The settings of the run that wrote `output`, or {} if they are missing or damaged."""
     with suppress(OSError):
-        if output.stat().st_size and (state := _read_state(state_file(output))):
+        if has_work(output) and (state := _read_state(state_file(output))):
             return state.settings
     return {}
 
@@ -84,77 +83,6 @@ def fingerprint(sources: Sequence[Path]) -> str | None:
     )
 
 
-class ResumableFile:
-    """Appends whole lines to a locked file, and can rewrite them without losing any."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path.resolve()
-        self._draft = self.path.with_name(self.path.name + ".mending")
-        self._open()
-
-    def _open(self) -> None:
-        self._file = self.path.open("ab")
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._file.close()
-            raise InputError(f"Another run is writing {self.path}.") from None
-        except OSError:
-            pass  # Some network file systems have no locks.
-
-    def clear(self) -> None:
-        self._draft.unlink(missing_ok=True)
-        self._file.truncate(0)
-
-    def close(self) -> None:
-        with self._file:
-            os.fsync(self._file.fileno())
-
-    @contextmanager
-    def rewriting(self) -> Iterator[Callable[[bytes], None]]:
-        """Rewrite the lines from the first on. They go into a draft file, which survives a kill."""
-        with self._draft.open("wb") as draft:
-            yield partial(_append, draft)
-        self.adopt_draft()
-
-    def adopt_draft(self) -> None:
-        """Atomically replace the file by the draft, followed by the lines not yet rewritten."""
-        if not self._draft.exists():
-            return
-        n_rewritten = sum(1 for _ in _whole_lines(self._draft))
-        with self._draft.open("ab") as draft:
-            draft.writelines(line + b"\n" for line in islice(self.lines(), n_rewritten, None))
-            draft.flush()
-            os.fsync(draft.fileno())
-        shutil.copymode(self.path, self._draft)
-        self._draft.replace(self.path)
-        self._file.close()
-        self._open()
-
-    def lines(self) -> Iterator[bytes]:
-        return _whole_lines(self.path)
-
-    def append(self, line: bytes) -> None:
-        _append(self._file, line)
-
-
-def _append(file: BinaryIO, line: bytes) -> None:
-    file.write(line + b"\n")
-    file.flush()
-
-
-def _whole_lines(path: Path) -> Iterator[bytes]:
-    """Yield the complete lines, and truncate the file before a last line that is half-written."""
-    size = 0
-    with path.open("rb") as file:
-        for line in file:
-            if not line.endswith(b"\n"):
-                os.truncate(path, size)
-                return
-            size += len(line)
-            yield line[:-1]
-
-
 @contextmanager
 def open_output(
     path: Path,
@@ -164,7 +92,7 @@ def open_output(
     may_grow: Collection[str],
     resume: bool,
     overwrite: bool,
-) -> Iterator[ResumableFile]:
+) -> Iterator[Output]:
     """Open an output for appending, after checking that it is new or may be resumed or replaced.
 
     The settings in `may_grow` are numbers that a resumed run may raise.
@@ -173,10 +101,10 @@ def open_output(
     check_is_jsonl(path)
     state_path = state_file(path)
     state = RESUME_STATE.to_json({"input": fingerprint(sources), "settings": settings})
-    with closing(ResumableFile(path)) as out:
-        if resume and state_path.exists() and path.stat().st_size:
+    with _explaining_full_disk(path), closing(Output(path)) as out:
+        if resume and state_path.exists() and has_work(path):
             has_grown = _check_same(state_path, state, may_grow)
-            out.adopt_draft()
+            out.recover()
         else:
             advice = "Pass --resume to finish it, or --overwrite to replace it."
             if resume:
@@ -185,10 +113,23 @@ def open_output(
             # Clear the output first, or a kill could leave old lines beside the new resume file.
             out.clear()
             has_grown = True
+        for draft in state_path.parent.glob(f".{glob.escape(state_path.name)}.{'[0-9a-f]' * 8}"):
+            draft.unlink()  # `replacing` leaves it if it is killed.
         if has_grown:
             with replacing(state_path) as file:
                 file.write(json.dumps(state, indent=1).encode())
         yield out
+
+
+@contextmanager
+def _explaining_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        advice = "What was written is kept. Make room, and repeat the command with --resume."
+        raise OSError(error.errno, f"Cannot finish {path}: {error.strerror}. {advice}") from error
 
 
 def _check_same(path: Path, state: dict[str, Any], may_grow: Collection[str]) -> bool:

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -12,7 +11,9 @@ from typing import Any, Generic
 
 from ...errors import InputError
 from ...support.threads import in_order
-from ..io.resumable import ResumableFile, open_output, stored_settings
+from ..io.output import Output
+from ..io.pending import Pending
+from ..io.resumable import open_output, stored_settings
 from ..io.row import Row
 from ..io.source import Source
 from .cluster import ray_pool
@@ -81,62 +82,81 @@ def process(job: Job[R], rows: Iterator[Row], batch: Batch) -> Generator[Process
                 )
             )
         pool = stack.enter_context(ray_pool(job, batch.ray) if batch.ray else local_pool(job))
-        if out:
-            yield from _earlier_rows(job, pool, rows, out)
-        for processed in _through_pool(job, pool, ((row, None) for row in rows)):
-            if out:
-                out.append(processed.line)
+        if not out:
+            yield from _through_pool(job, pool, ((row, None) for row in rows), None)
+            return
+        # Closing the pool cuts rows short, and their results must not be kept.
+        stack.callback(out.pending.stop)
+        results = _through_pool(job, pool, _with_earlier(job, rows, out), out.pending)
+        for number, processed in enumerate(results):
+            out.write(number, processed.line)
             yield processed
+        out.finish()
 
 
-def _earlier_rows(
-    job: Job[R], pool: Pool[R], rows: Iterator[Row], out: ResumableFile
-) -> Iterator[Processed[R]]:
-    """Yield the rows that `out` already has. If any is unfinished, finish it and rewrite `out`."""
-    earlier, stored = _checked(job, rows, out), filter(None, map(job.reread, out.lines()))
-    if not job.column or not any(_unfinished(job, done) for done in stored):
-        yield from (Processed(row, done.line, done.record, False) for done, row in earlier)
-        return
-    with out.rewriting() as write:
-        for processed in _through_pool(job, pool, ((row, done) for done, row in earlier)):
-            write(processed.line)
-            yield processed
-
-
-def _checked(
-    job: Job[R], rows: Iterator[Row], out: ResumableFile
-) -> Iterator[tuple[RowResult[R], Row]]:
-    """Pair each line of `out` with its input row, and refuse a line that was not made from it."""
-    for number, line in enumerate(out.lines()):
-        done, row = job.reread(line), next(rows, None)
-        if not done or not row or not job.is_from(line, row):
-            place = row.place if row else "any row"
+def _with_earlier(
+    job: Job[R], rows: Iterator[Row], out: Output
+) -> Iterator[tuple[Row, RowResult[R] | None]]:
+    """Pair each row with its earlier result, if any. Refuse a line that was not made from it."""
+    waiting = {number for number, kind in out.pending.files() if kind == "row"}
+    number = -1
+    for number, row in enumerate(rows):
+        versions = out.pending.read(number, "row") if number in waiting else []
+        if (line := versions[-1] if versions else out.line(number)) is None:
+            yield row, None
+        elif (done := job.reread(line)) and job.is_from(line, row):
+            yield row, done
+        elif versions:
             raise InputError(
-                f"Cannot resume: line {number + 1} of {out.path} is damaged, or is not made from"
-                f" {place} of the input. Keep its first {number} lines, and resume again."
+                f"Cannot resume: {out.pending.path(number, 'row')} is damaged, or is not made from"
+                f" {row.place} of the input. Delete it, and resume again."
             )
-        yield done, row
+        else:
+            raise _wrong_line(out, number, row.place)
+    if out.n_lines > number + 1:
+        raise _wrong_line(out, number + 1, "any row")
+
+
+def _wrong_line(out: Output, number: int, place: str) -> InputError:
+    return InputError(
+        f"Cannot resume: line {number + 1} of {out.path} is damaged, or is not made from"
+        f" {place} of the input. Keep its first {number} lines, and resume again."
+    )
 
 
 def _through_pool(
-    job: Job[R], pool: Pool[R], tasks: Iterable[tuple[Row, RowResult[R] | None]]
+    job: Job[R],
+    pool: Pool[R],
+    tasks: Iterable[tuple[Row, RowResult[R] | None]],
+    pending: Pending | None,
 ) -> Iterator[Processed[R]]:
     """Work on each row, unless its earlier result is finished, and yield them all in order."""
-    under_way: deque[tuple[Row, bool]] = deque()
 
-    def submit(task: tuple[Row, RowResult[R] | None]) -> Future[RowResult[R]]:
-        row, earlier = task
+    def submit(task: tuple[int, tuple[Row, RowResult[R] | None]]) -> Future[Processed[R]]:
+        number, (row, earlier) = task
+        processed: Future[Processed[R]] = Future()
+
+        def keep(work: Future[RowResult[R]]) -> None:
+            """This runs when the row ends, whatever the main thread is waiting for."""
+            try:
+                done = work.result()
+                if pending:
+                    pending.add(number, "row", done.line)
+                    pending.remove(row.index, "parts")
+                processed.set_result(Processed(row, done.line, done.record, True))
+            except BaseException as error:
+                processed.set_exception(error)
+
         record = _unfinished(job, earlier) if earlier else None
-        under_way.append((row, earlier is None or record is not None))
-        if earlier is None or record is not None:
-            return pool.submit(row, record)
-        kept: Future[RowResult[R]] = Future()
-        kept.set_result(earlier)
-        return kept
+        if earlier and record is None:
+            processed.set_result(Processed(row, earlier.line, earlier.record, False))
+            return processed
+        if pending:
+            pending.check()  # Start no row that could not be kept.
+        pool.submit(row, record).add_done_callback(keep)
+        return processed
 
-    for done in in_order(submit, tasks, pool.width):
-        row, is_new = under_way.popleft()
-        yield Processed(row, done.line, done.record, is_new)
+    return in_order(submit, enumerate(tasks), pool.width)
 
 
 def _unfinished(job: Job[R], done: RowResult[R]) -> R | None:

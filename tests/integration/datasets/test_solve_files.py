@@ -53,22 +53,22 @@ def test_backend_errors_are_counted_apart_and_tried_again(tmp_path):
 @pytest.mark.slow
 def test_a_killed_resume_keeps_what_it_has_mended(tmp_path):
     file = write_rows(tmp_path / "in.jsonl", [{"problem": "Q"}] * 4)
-    out, draft, killed = tmp_path / "out", tmp_path / "out.mending", threading.Event()
+    out, pending, killed = tmp_path / "out", tmp_path / "out.pending", threading.Event()
     engine = Engine(lambda body: (400, "no"))
     with engine.serving():
         arguments = ["solve", file, "-o", out, "--base-url", engine.url, "--model", "m"]
         arguments += ["--seed", "0", "--resume"]
         assert cli(*arguments).returncode == 1
-        engine.script = lambda body: "first" if body["seed"] < 2 or killed.wait(60) else ""
+        engine.script = lambda body: "first" if body["seed"] >= 2 or killed.wait(60) else ""
         with subprocess.Popen([sys.executable, "-m", "dart_exec", *arguments]) as process:
-            has_two = eventually(lambda: draft.exists() and draft.read_text().count("\n") == 2)
+            has_two = eventually(lambda: sum(bool(f.read_text()) for f in pending.glob("*")) == 2)
             process.kill()
         killed.set()
-        assert has_two
+        assert (has_two, len(rows_in(out.read_text()))) == (True, 4)
         engine.script = lambda body: "second"
         assert cli(*arguments).returncode == 0
     texts = [row["dart_exec_solve"]["rollouts"][0]["text"] for row in rows_in(out.read_text())]
-    assert (texts, draft.exists()) == (["first", "first", "second", "second"], False)
+    assert (texts, pending.exists()) == (["second", "second", "first", "first"], False)
 
 
 @pytest.mark.slow
