@@ -27,7 +27,7 @@ from ..io.fields import SOLVE_COLUMN
 from ..io.reference import ReferenceReader, split_meaning
 from ..io.resumable import stored_settings
 from ..io.roles import NONE, RoleFinder
-from ..io.row import Row
+from ..io.row import Row, encode
 from ..questions import Solver, has_finished, response_of
 from ..runner.batch import Batch
 from ..runner.job import Job, RowResult
@@ -151,10 +151,22 @@ class SolveJob(Job[SolveRecord]):
         if self.solver.api == "tools" and self.solver.sampling.use_code:
             record.tools = [tool_schema(self.cfg)]
         contest = Contest(self.quota.agree, self.quota.deadline, Votes(self._grader))
-        for sample in record.rollouts if self.quota.agree else ():
-            contest.vote(sample.answer)
-        draw = partial(self._draw, contest, row_index, record, values)
         numbers = self._missing(record)
+        kept = self._kept_samples(row_index, numbers)
+        for sample in [*record.rollouts, *kept.values()] if self.quota.agree else ():
+            contest.vote(sample.answer)
+
+        def draw(number: int) -> Sample:
+            if number in kept:
+                return kept[number]
+            sample = self._draw(contest, row_index, record, values, number)
+            # An only sample, or one that ends the contest, is about to be kept with its row.
+            ends_row = self.quota.samples == 1 or contest.is_decided
+            if self.pending and not ends_row and sample.end not in UNANSWERED:
+                part = SolveRecord(rollouts=[sample])
+                self.pending.add(row_index, "parts", encode(part.to_stored()))
+            return sample
+
         while wave := numbers[: self.quota.next_wave(record)]:
             drawn = in_order(lambda n: in_thread(partial(draw, n)), wave, self.concurrency)
             record.rollouts = sorted([*record.rollouts, *drawn], key=lambda sample: sample.sample)
@@ -166,6 +178,15 @@ class SolveJob(Job[SolveRecord]):
         else:
             record.count_votes(votes)
         return votes
+
+    def _kept_samples(self, row_index: int, numbers: list[int]) -> dict[int, Sample]:
+        """Those of the samples that had ended when an earlier attempt at this row was stopped."""
+        samples: list[Sample] = []
+        for line in self.pending.read(row_index, "parts") if self.pending else ():
+            with suppress(json.JSONDecodeError, UnicodeError):  # Draw a damaged sample again.
+                if part := SolveRecord.from_stored(json.loads(line)):
+                    samples += part.rollouts
+        return {sample.sample: sample for sample in samples if sample.sample in numbers}
 
     def reread(self, line: bytes) -> RowResult[SolveRecord] | None:
         result = super().reread(line)

@@ -87,6 +87,8 @@ def process(job: Job[R], rows: Iterator[Row], batch: Batch) -> Generator[Process
             return
         # Closing the pool cuts rows short, and their results must not be kept.
         stack.callback(out.pending.stop)
+        if not batch.ray:  # Another machine may not see the folder.
+            job.pending = out.pending
         results = _through_pool(job, pool, _with_earlier(job, rows, out), out.pending)
         for number, processed in enumerate(results):
             out.write(number, processed.line)

@@ -1,5 +1,6 @@
 """A job turns one row into one line of output, and a typed record of what it found."""
 
+import dataclasses
 import json
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -13,6 +14,7 @@ from ...errors import ConfigError, InputError, SessionLost
 from ...execution.executor import Executor
 from ...execution.workers import sessions_at_once
 from ...stored import RECORD, NewerFormat
+from ..io.pending import Pending
 from ..io.row import Row, encode
 
 _RETRIES = 2
@@ -59,6 +61,8 @@ class Job(ABC, Generic[R]):
     cfg: CodeExecCfg
     field: str
     seed: int | None
+    pending: Pending | None = dataclasses.field(default=None, init=False)
+    """Where the job may keep the finished parts of a row, under the row's index."""
 
     name: ClassVar[str]
     """The job's name in resume files. Changing it would make old runs impossible to resume."""
