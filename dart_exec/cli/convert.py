@@ -7,8 +7,8 @@ from typer import Argument
 from ..config import dialect_of
 from ..config.guess import check_dialect
 from ..datasets.io.ipynb import read_notebook, to_notebook, to_transcript
-from ..datasets.io.resumable import check_not_input, check_unused
 from ..datasets.io.source import open_source
+from ..datasets.runner.resumable import check_not_input, check_unused
 from ..support.textio import replacing
 from . import file_options
 from .common import Config, load_config

@@ -6,10 +6,10 @@ from typer import Argument, Option
 
 from ..config import CodeExecCfg, dialect_of
 from ..datasets.io.fields import transcript_field
-from ..datasets.io.resumable import check_unused
 from ..datasets.io.source import Source, open_source
 from ..datasets.jobs.run import RunJob, run_transcript
 from ..datasets.runner.batch import Batch
+from ..datasets.runner.resumable import check_unused
 from ..reports.summaries import RunSummary
 from ..support.textio import replacing
 from . import file_options

@@ -4,12 +4,12 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ..datasets.io.resumable import check_not_input, check_unused, state_file
 from ..datasets.io.row import Row
 from ..datasets.io.source import open_source
 from ..datasets.jobs.verdicts import Verdict
 from ..datasets.jobs.verify import VerifyRecord, plan_verify
 from ..datasets.runner.batch import Batch
+from ..datasets.runner.resumable import check_not_input, check_unused, state_file
 from ..errors import InputError
 from ..reports.report import VerifyReport, difference, is_report
 from ..reports.summaries import listing

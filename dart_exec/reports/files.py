@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..config import ConfigLike, dialect_of
-from ..datasets.io.resumable import check_is_jsonl, check_not_input, check_unused
 from ..datasets.io.row import encode
 from ..datasets.io.source import Paths, Source, open_source
 from ..datasets.jobs.grade import plan_grade
 from ..datasets.runner.batch import Batch, process
 from ..datasets.runner.job import BadRow
 from ..datasets.runner.origin import config_for
+from ..datasets.runner.resumable import check_is_jsonl, check_not_input, check_unused
 from ..errors import InputError
 from ..support.textio import replacing
 from .comparison import Comparison, compare_runs

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from ..datasets.io.problem import ProblemReader
 from ..datasets.io.reference import ReferenceReader
-from ..datasets.io.resumable import stored_settings
 from ..datasets.io.roles import shown_problem
 from ..datasets.io.row import Row
 from ..datasets.io.source import Source
 from ..datasets.jobs.samples import SolveRecord, solved_rows
+from ..datasets.runner.resumable import stored_settings
 from ..dialects.dialect import Dialect
 
 

@@ -25,13 +25,13 @@ from ...rollouts.sampling import Preferred
 from ...support.threads import in_order, in_thread
 from ..io.fields import SOLVE_COLUMN
 from ..io.reference import ReferenceReader, split_meaning
-from ..io.resumable import stored_settings
 from ..io.roles import NONE, RoleFinder
 from ..io.row import Row, encode
 from ..questions import Solver, has_finished, response_of
 from ..runner.batch import Batch
 from ..runner.job import Job, RowResult
 from ..runner.origin import Origin, without_secrets
+from ..runner.resumable import stored_settings
 from ..templates import QUESTION, filled
 from ..votes import Contest, Votes
 from .problem_template import ProblemTemplate, plan_template

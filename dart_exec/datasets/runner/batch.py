@@ -11,14 +11,14 @@ from typing import Any, Generic
 
 from ...errors import InputError
 from ...support.threads import in_order
-from ..io.output import Output
-from ..io.pending import Pending
-from ..io.resumable import open_output, stored_settings
 from ..io.row import Row
 from ..io.source import Source
 from .cluster import ray_pool
 from .job import BadRow, Job, R, RowResult
+from .output import Output
+from .pending import Pending
 from .pool import Pool, local_pool
+from .resumable import open_output, stored_settings
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from ...errors import ConfigError, InputError, SessionLost
 from ...execution.executor import Executor
 from ...execution.workers import sessions_at_once
 from ...stored import RECORD, NewerFormat
-from ..io.pending import Pending
 from ..io.row import Row, encode
+from .pending import Pending
 
 _RETRIES = 2
 

@@ -15,8 +15,8 @@ from pydantic import BaseModel
 from ...errors import InputError
 from ...stored import RESUME_STATE, NewerFormat
 from ...support.textio import replacing
+from ..io.reader import COMPRESSIONS, FORMATS
 from .output import Output, has_work
-from .reader import COMPRESSIONS, FORMATS
 
 
 def check_unused(
