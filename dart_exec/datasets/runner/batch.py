@@ -141,12 +141,15 @@ def _through_pool(
         def keep(work: Future[RowResult[R]]) -> None:
             """This runs when the row ends, whatever the main thread is waiting for."""
             try:
+                if failure := work.exception():
+                    processed.set_exception(failure)
+                    return
                 done = work.result()
                 if pending:
                     pending.add(number, "row", done.line)
                     pending.remove(row.index, "parts")
                 processed.set_result(Processed(row, done.line, done.record, True))
-            except BaseException as error:
+            except Exception as error:  # On the main thread, a signal's exit must get through.
                 processed.set_exception(error)
 
         record = _unfinished(job, earlier) if earlier else None
