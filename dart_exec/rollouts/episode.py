@@ -99,6 +99,7 @@ class Episode:
         self._reply, self._progress = ReplyReader(Cuts()), _Progress(0)
         """The latest reply, and its latest request."""
         self._checkpoint = Checkpoint(0, 0, 0, (0, 0, 0), None)
+        self._n_prompt_tokens: int | None = None
         self._n_results = 0
         """How many of the journal's results it has taken. A resumed reply has yet to take some."""
         self._tool_outputs: list[str] = []
@@ -113,6 +114,7 @@ class Episode:
     def resume(self, rollout: Rollout, point: Checkpoint) -> None:
         """Restore the state from before the rollout's last reply, and read that reply again."""
         self._conversation.restore(rollout, point)
+        self._n_prompt_tokens = rollout.n_prompt_tokens
         self._counts = Counts(*point.counts)
         self._pending = PendingCalls(self._cfg, self._counts.n_answered)
         self._n_results, self._outputs_before_pause = point.n_results, deque(point.tool_outputs)
@@ -187,6 +189,8 @@ class Episode:
         if not self._is_in_reply:
             return
         count = self._progress.n_prompt_tokens
+        if not self._conversation.segments and self._n_prompt_tokens is None:
+            self._n_prompt_tokens = count
         if count and not self._conversation.is_prompt_whole(count):
             why = f"The server dropped part of the prompt, and read {count} tokens."
             self.stop(End.CONTEXT, why)
@@ -344,6 +348,7 @@ class Episode:
             messages=self._conversation.chat(),
             n_tokens=self._counts.n_tokens,
             n_sampled=self._counts.n_sampled,
+            n_prompt_tokens=self._n_prompt_tokens,
             seed=self._seed,
             mismatches=tuple(sorted(self._journal.mismatches)),
             checkpoint=replace(

@@ -110,6 +110,7 @@ class Rollout(Pickled):
         messages: The prompt and the response as a chat, which can be sent to a provider again.
         n_tokens: The tokens of the budget that the response used, reasoning and outputs included.
         n_sampled: How many of those tokens the model wrote.
+        n_prompt_tokens: The server's count of the prompt, if it gave one with the first reply.
         seed: The seed of its cells' random numbers.
         mismatches: The indexes of the cells whose output differed when they were replayed.
         checkpoint: The state from which `resume` continues. Its contents are private.
@@ -126,6 +127,7 @@ class Rollout(Pickled):
     messages: Messages = field(default_factory=list, repr=False, compare=False)
     n_tokens: int = field(default=0, compare=False)
     n_sampled: int = field(default=0, compare=False)
+    n_prompt_tokens: int | None = field(default=None, compare=False)
     seed: int | None = field(default=None, compare=False)
     mismatches: tuple[int, ...] = ()
     checkpoint: Checkpoint | None = field(default=None, repr=False, compare=False)
