@@ -1,12 +1,9 @@
 """Compares two graded runs, problem by problem."""
 
-import hashlib
 import math
-from array import array
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from typing import NamedTuple
 
 from ..datasets.io.source import Source
@@ -14,6 +11,7 @@ from ..dialects.dialect import Dialect
 from ..errors import InputError
 from ..result import Status
 from .problems import problems_in
+from .tally import Outcomes, Tally, majority_vote, usual_ks
 
 _EXAMPLES = 10
 
@@ -39,6 +37,9 @@ class Comparison:
         won: On how many problems B had the larger share of correct samples.
         unmatched: How many problems only A has graded, and how many only B.
         examples: The first few problems that were `won` and `lost`.
+        pass_at: A's and B's pass@k for each k, over the problems with k samples in both runs.
+        majority: A's and B's share of correct majority votes. A tie counts as its mean.
+        prompt_tokens: A's and B's prompt tokens per sample. None if a file has no counts.
     """
 
     problems: int
@@ -50,13 +51,22 @@ class Comparison:
     lost: int
     unmatched: tuple[int, int]
     examples: dict[str, list[str]] = field(repr=False)
+    pass_at: dict[int, tuple[float, float]]
+    majority: tuple[float, float]
+    prompt_tokens: tuple[float | None, float | None]
+    _having: dict[int, int] = field(repr=False)
 
     def __str__(self) -> str:
-        lines = [f"{'':<20}{'A':>10}{'B':>10}"]
-        for name, one, other in zip(Score._fields, self.a, self.b, strict=True):
-            label, form = (name, ".1%") if name == "accuracy" else (f"{name} a sample", ",.2f")
-            shown = ("unknown" if value is None else format(value, form) for value in (one, other))
-            lines.append(f"{label:<20}" + "".join(f"{each:>10}" for each in shown))
+        lines = [f"{'':<24}{'A':>10}{'B':>10}"]
+        lines.append(_line("accuracy", (self.a.accuracy, self.b.accuracy), ".1%"))
+        for k, chances in self.pass_at.items():
+            lines.append(_line(f"pass@{k}", chances, ".1%"))
+            if self._having[k] < self.problems:
+                lines[-1] += f"  (on {self._having[k]:,} of {self.problems:,} problems)"
+        lines.append(_line("majority vote", self.majority, ".1%"))
+        lines.append(_line("prompt tokens a sample", self.prompt_tokens, ",.2f"))
+        for name, *costs in zip(Score._fields[1:], self.a[1:], self.b[1:], strict=True):
+            lines.append(_line(f"{name} a sample", costs, ",.2f"))
         interval = "too few problems for an interval"
         if self.interval:
             interval = "95% interval {:+.1f} to {:+.1f}".format(*(100 * n for n in self.interval))
@@ -70,50 +80,119 @@ class Comparison:
         return "\n".join(lines)
 
 
-class _Problem(NamedTuple):
-    """What we remember of a problem until it is found in the other run."""
-
-    key: bytes
-    name: str
-    score: Score
+def _line(label: str, values: Sequence[float | None], form: str) -> str:
+    shown = ("unknown" if value is None else format(value, form) for value in values)
+    return f"{label:<24}" + "".join(f"{each:>10}" for each in shown)
 
 
-def _problems(source: Source, dialect: Dialect) -> Iterator[_Problem]:
+@dataclass(slots=True)
+class _Problem(Tally):
+    """A problem of one run, with the total costs of its graded samples. NaN is an unknown cost.
+
+    Attributes:
+        question: Its identity without the reference.
+        is_old: Whether an earlier release graded it.
+    """
+
+    name: str = ""
+    question: bytes | None = None
+    is_old: bool = False
+    tokens: float = 0
+    prompt_tokens: float = 0
+    cells: int = 0
+    timeouts: int = 0
+
+
+_Problems = dict[Hashable, _Problem]
+
+
+def _problems(source: Source, dialect: Dialect) -> _Problems:
+    problems, n_seen = _Problems(), Counter[str]()
     for row, record in problems_in(source, dialect):
         if not record or not (graded := record.graded):
             continue
-        n, counts = len(graded), [sample.tokens for sample in graded if sample.tokens is not None]
-        score = Score(
-            sum(record.verdicts) / n,
-            sum(counts) / n if len(counts) == n else None,
-            sum(len(sample.cells) for sample in graded) / n,
-            sum(sample.cells.count(Status.TIMEOUT) for sample in graded) / n,
-        )
-        text = " ".join((record.problem or "").split())
-        identity = text or str(row.data.get("id", (row.index, record.reference)))
-        key = hashlib.blake2b(identity.encode(errors="replace"), digest_size=12).digest()
-        yield _Problem(key, f"{row.data.get('id', row.place)}: {text:.60}".rstrip(": "), score)
+        key: Hashable = record.identity()
+        if key is None:  # It stands alone, and is matched by its id or else by its place.
+            label = str(row.data.get("id", (row.index, record.reference)))
+            n_seen[label] += 1
+            key = label, n_seen[label]
+        if not (problem := problems.get(key)):
+            text = " ".join((record.problem or "").split())
+            name = f"{row.data.get('id', row.place)}: {text:.60}".rstrip(": ")
+            question = record.model_copy(update={"reference": None, "options": None}).identity()
+            problem = problems[key] = _Problem(name=name, question=question, is_old=not record.run)
+        problem.add(record)
+        for sample in graded:
+            problem.tokens += _or_nan(sample.tokens)
+            problem.prompt_tokens += _or_nan(sample.prompt_tokens)
+            problem.cells += len(sample.cells)
+            problem.timeouts += sample.cells.count(Status.TIMEOUT)
+    return problems
+
+
+def _or_nan(count: int | None) -> float:
+    return math.nan if count is None else count
+
+
+def _matched(a: _Problems, b: _Problems) -> Iterator[tuple[_Problem, _Problem]]:
+    yield from ((a[key], problem) for key, problem in b.items() if key in a)
+    # Earlier releases stored no reference, or read it in another form, such as an option's index
+    # for its letter. Their problems are matched by the question, if that leaves no choice.
+    left = defaultdict[bytes, tuple[list[_Problem], list[_Problem]]](lambda: ([], []))
+    for side, (own, other) in enumerate([(a, b), (b, a)]):
+        for key, problem in own.items():
+            if problem.question and key not in other:
+                left[problem.question][side].append(problem)
+    for sides in left.values():
+        match sides:
+            case [one], [twin] if one.is_old or twin.is_old:
+                yield one, twin
 
 
 def compare_runs(a: Source, b: Source, dialect: Dialect) -> Comparison:
-    """Match the problems of two runs. This takes little memory if both have the same order."""
-    waiting = defaultdict[bytes, deque[_Problem]](deque), defaultdict[bytes, deque[_Problem]](deque)
-    totals = _Totals()
-    for pair in zip_longest(_problems(a, dialect), _problems(b, dialect)):
-        for side, problem in enumerate(pair):
-            if problem is None:
-                continue
-            if not (twins := waiting[1 - side].get(problem.key)):
-                waiting[side][problem.key].append(problem)
-                continue
-            twin = twins.popleft()
-            if not twins:
-                del waiting[1 - side][problem.key]
-            totals.add(*((twin, problem) if side else (problem, twin)))
-    if not totals.n:
+    all_a, all_b = _problems(a, dialect), _problems(b, dialect)
+    if not (pairs := list(_matched(all_a, all_b))):
         raise InputError("The two files have no graded problem in common.")
-    only_a, only_b = (sum(map(len, side.values())) for side in waiting)
-    return totals.comparison((only_a, only_b))
+    in_a, in_b = zip(*pairs, strict=True)
+    gains = [other.right / other.graded - one.right / one.graded for one, other in pairs]
+    won = [problem.name for problem, gain in zip(in_b, gains, strict=True) if gain > 0]
+    lost = [problem.name for problem, gain in zip(in_b, gains, strict=True) if gain < 0]
+    pass_at, having = {}, {}
+    for k in usual_ks(max(min(one.graded, other.graded) for one, other in pairs)):
+        enough = [pair for pair in pairs if min(pair[0].graded, pair[1].graded) >= k]
+        chances = [Outcomes.of(side).pass_at(k) or 0.0 for side in zip(*enough, strict=True)]
+        pass_at[k], having[k] = (chances[0], chances[1]), len(enough)
+    score_a, score_b = _score(in_a), _score(in_b)
+    return Comparison(
+        problems=len(pairs),
+        a=score_a,
+        b=score_b,
+        difference=score_b.accuracy - score_a.accuracy,
+        interval=_interval(sorted(gains)),
+        won=len(won),
+        lost=len(lost),
+        unmatched=(len(all_a) - len(pairs), len(all_b) - len(pairs)),
+        examples={"won": won[:_EXAMPLES], "lost": lost[:_EXAMPLES]},
+        pass_at=pass_at,
+        majority=(majority_vote(in_a), majority_vote(in_b)),
+        prompt_tokens=(_known(_mean(in_a, "prompt_tokens")), _known(_mean(in_b, "prompt_tokens"))),
+        _having=having,
+    )
+
+
+def _score(problems: Sequence[_Problem]) -> Score:
+    totals = "right", "tokens", "cells", "timeouts"
+    accuracy, tokens, cells, timeouts = (_mean(problems, total) for total in totals)
+    return Score(accuracy, _known(tokens), cells, timeouts)
+
+
+def _mean(problems: Sequence[_Problem], total: str) -> float:
+    """An amount per sample, averaged over the problems."""
+    return math.fsum(getattr(each, total) / each.graded for each in problems) / len(problems)
+
+
+def _known(amount: float) -> float | None:
+    return None if math.isnan(amount) else amount
 
 
 def _interval(gains: Sequence[float]) -> tuple[float, float] | None:
@@ -126,36 +205,3 @@ def _interval(gains: Sequence[float]) -> tuple[float, float] | None:
 
     low, high = stats.ttest_1samp(gains, 0).confidence_interval(0.95)
     return max(-1.0, float(low)), min(1.0, float(high))
-
-
-class _Totals:
-    """Running sums over the matched problems."""
-
-    def __init__(self) -> None:
-        self.n, self._gains = 0, array("d")
-        self._sums: list[list[float]] = [[0.0] * 4, [0.0] * 4]
-        self._counts = {"won": 0, "lost": 0}
-        self._examples: dict[str, list[str]] = {"won": [], "lost": []}
-
-    def add(self, a: _Problem, b: _Problem) -> None:
-        self.n += 1
-        for sums, problem in zip(self._sums, (a, b), strict=True):
-            for index, value in enumerate(problem.score):
-                sums[index] += math.nan if value is None else value
-        self._gains.append(gain := b.score.accuracy - a.score.accuracy)
-        if gain:
-            kind = "won" if gain > 0 else "lost"
-            self._counts[kind] += 1
-            if self._counts[kind] <= _EXAMPLES:
-                self._examples[kind].append(b.name)
-
-    def comparison(self, unmatched: tuple[int, int]) -> Comparison:
-        n, scores = self.n, []
-        for sums in self._sums:
-            accuracy, tokens, cells, timeouts = (total / n for total in sums)
-            scores.append(Score(accuracy, None if math.isnan(tokens) else tokens, cells, timeouts))
-        mean, interval = scores[1].accuracy - scores[0].accuracy, _interval(self._gains)
-        won, lost = self._counts.values()
-        return Comparison(
-            n, scores[0], scores[1], mean, interval, won, lost, unmatched, self._examples
-        )

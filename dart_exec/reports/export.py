@@ -14,9 +14,17 @@ from ..dialects.dialect import Dialect
 from ..rollouts.rollout import End
 from ..support.decoding import decoded
 from .problems import problems_in
+from .raw_chats import messages_in
 from .summaries import listing
 
-_REASONS = ("wrong or not graded", "cut off", "duplicate", "over the cap", "without a problem")
+_REASONS = (
+    "wrong or not graded",
+    "cut off",
+    "with a broken call",
+    "duplicate",
+    "over the cap",
+    "without a problem",
+)
 
 
 @dataclass
@@ -42,16 +50,18 @@ class Exporter:
     def __init__(self, dialect: Dialect, max_per_problem: int | None) -> None:
         self._dialect, self._cap = dialect, max_per_problem
         self._seen: set[int] = set()
-        self._kept, self._left_out = Counter[int](), Counter[str]()
+        self._kept, self._left_out = Counter[bytes | int](), Counter[str]()
         self._bad_rows = 0
 
     def rows(self, source: Source) -> Iterator[dict[str, Any]]:
-        for row, record in problems_in(source, self._dialect):
-            self._bad_rows += record is None
-            for sample in record.rollouts if record else ():
-                assert record
-                messages = _messages(record, sample)
-                if reason := self._reason_to_skip(record, sample, messages):
+        for number, (row, record) in enumerate(problems_in(source, self._dialect)):
+            if record is None:
+                self._bad_rows += 1
+                continue
+            problem = record.identity() or number
+            for sample in record.rollouts:
+                messages = _messages(record, sample, self._dialect) if sample.correct else []
+                if reason := self._reason_to_skip(problem, record, sample, messages):
                     self._left_out[reason] += 1
                     continue
                 # Harmony's chat template calls the reasoning `thinking`.
@@ -67,16 +77,17 @@ class Exporter:
         return ExportSummary(len(self._seen), len(self._kept), dict(self._left_out), self._bad_rows)
 
     def _reason_to_skip(
-        self, record: SolveRecord, sample: Sample, messages: list[Any]
+        self, problem: bytes | int, record: SolveRecord, sample: Sample, messages: list[Any]
     ) -> str | None:
         if not sample.correct:
             return "wrong or not graded"
         if sample.end is not End.ANSWER:  # Training on it would teach a model not to finish.
             return "cut off"
-        if not (asked := [each["content"] for each in messages if each["role"] == "user"]):
+        if not messages:
+            return "with a broken call"
+        if not any(message["role"] == "user" for message in messages):
             return "without a problem"
-        problem, digest = _digest(record.problem or asked[0]), _digest(messages)
-        if digest in self._seen:
+        if (digest := _digest(messages)) in self._seen:
             return "duplicate"
         if (cap := self._cap or record.quota) and self._kept[problem] >= cap:
             return "over the cap"
@@ -85,10 +96,16 @@ class Exporter:
         return None
 
 
-def _messages(record: SolveRecord, sample: Sample) -> list[dict[str, Any]]:
-    messages = plain_messages(sample.messages or [{"role": "assistant", "content": sample.text}])
-    if record.problem and not any(message["role"] == "user" for message in messages):
-        messages.insert(0, {"role": "user", "content": record.problem})
+def _messages(record: SolveRecord, sample: Sample, dialect: Dialect) -> list[dict[str, Any]]:
+    """The sample as a chat. Empty if it is a text whose tool calls do not make one."""
+    if sample.messages or not dialect.is_native:
+        chat = sample.messages or [{"role": "assistant", "content": sample.text}]
+        messages = plain_messages(chat)
+    else:
+        messages = messages_in(sample.text, dialect)
+    roles = [message["role"] for message in messages]
+    if record.problem and "assistant" in roles and "user" not in roles:
+        messages.insert(roles.index("assistant"), {"role": "user", "content": record.problem})
     return messages
 
 

@@ -38,7 +38,7 @@ def shown(entry: Entry, dialect: Dialect) -> dict[str, Any]:
     if entry.note:
         steps.append(Passage("note", entry.note))
     data = {name: getattr(entry, name) for name in _COPIED}
-    return _tidied(data) | {"steps": [_tidied(vars(step)) for step in steps]}
+    return _tidied(data) | {"steps": [_tidied(vars(step) | {"pair": None}) for step in steps]}
 
 
 def _mark_failures(calls: list[CellStep], statuses: Sequence[Status], dialect: Dialect) -> None:

@@ -42,6 +42,7 @@ class CellStep:
         number: Its number among the cells that can be run, as `verify` counts them.
         failure: The exception or the status with which it failed.
         check: What `verify` found.
+        pair: The call and the output that it was read from.
     """
 
     code: str | None
@@ -50,6 +51,7 @@ class CellStep:
     number: int | None = None
     failure: str | None = None
     check: dict[str, Any] | None = None
+    pair: Pair | None = None
 
 
 PageStep = Passage | CellStep
@@ -188,9 +190,9 @@ def _cell(pair: Pair) -> CellStep:
             if value not in (None, "")
         )
     if not pair.call.error:
-        return CellStep(pair.cell.code, output)
-    name = pair.call.name
-    return CellStep(pair.cell.body, output, f"Call to {name}" if name else "Unreadable call")
+        return CellStep(pair.cell.code, output, pair=pair)
+    label = f"Call to {pair.call.name}" if pair.call.name else "Unreadable call"
+    return CellStep(pair.cell.body, output, label, pair=pair)
 
 
 def _unpaired(block: Block) -> CellStep:

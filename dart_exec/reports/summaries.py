@@ -1,11 +1,12 @@
 """Adds up the records of a run into the summary that a command prints at its end."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..config import ConfigLike
 from ..datasets.io.columns import MISSING, check_column, value_at
 from ..datasets.io.fields import check_has_rows
 from ..datasets.io.row import Row
@@ -19,6 +20,7 @@ from ..grading.answers import AnswerSource
 from ..result import Status
 from ..rollouts.rollout import End
 from ..support.decoding import decoded
+from .tally import Outcomes, Tally, majority_vote, usual_ks
 
 _NO_VALUE = "(none)"
 _Z = 1.959964
@@ -74,48 +76,58 @@ class RunSummary:
 class GradeSummary:
     """What `solve` and `grade` found. As text, it is the summary that they print.
 
+    Rows with the same problem and reference are samples of one problem.
+
     Attributes:
-        problems: How many problems have a graded sample.
         graded: How many samples were graded.
         correct: How many of those samples are correct.
         unanswered: How many samples give no answer.
         guessed: How many samples state no answer, so that their last number was taken.
-        ungraded: How many problems were not graded, because their reference cannot be read.
         groups: With `by`, the summary of the rows that have each value of that column.
     """
 
-    def __init__(self, by: str | None = None) -> None:
-        self._by = by
+    def __init__(self, by: str | None = None, config: ConfigLike = "python") -> None:
+        self._by, self._config = by, config
         self.groups: dict[str, GradeSummary] = {}
         self.rows = RowCounts()
-        self.problems = self.graded = self.correct = 0
-        self.unanswered = self.guessed = self.ungraded = 0
+        self.graded = self.correct = self.unanswered = self.guessed = 0
         self._ends, self._cells = Counter[End](), Counter[Status]()
-        # Counts problems by (graded samples, correct samples).
-        self._outcomes = Counter[tuple[int, int]]()
-        self._majority = self._with_quota = self._satisfied = 0
-        self._is_contest = False
+        self._tallies = defaultdict[bytes | int, Tally](Tally)
+        self._unreadable: set[bytes | int] = set()
+        self._n_records = 0
 
     def add(self, record: SolveRecord, row: Row | None = None) -> None:
         """Add one row's record to the totals, and to the groups that the row is in."""
         for label in _labels(value_at(row.data, self._by)) if row and self._by else ():
-            self.groups.setdefault(label, GradeSummary()).add(record)
+            self.groups.setdefault(label, GradeSummary(config=self._config)).add(record)
         for sample in record.rollouts:
             self._ends[sample.end] += 1
             self._cells.update(sample.cells)
             self.unanswered += sample.source is not None and sample.answer is None
             self.guessed += sample.source is AnswerSource.LAST_NUMBER
-        self.ungraded += record.has_unreadable_reference
-        if not (verdicts := record.verdicts):
-            return
-        self.problems += 1
-        self.graded += len(verdicts)
-        self.correct += sum(verdicts)
-        self._outcomes[len(verdicts), sum(verdicts)] += 1
-        self._majority += record.majority_correct
-        self._with_quota += record.quota is not None
-        self._satisfied += sum(verdicts) >= (record.quota or 1)
-        self._is_contest |= len(verdicts) < len(record.answered)
+        self._n_records += 1
+        problem = record.identity() or self._n_records
+        if record.has_unreadable_reference:
+            self._unreadable.add(problem)
+        elif record.reference or record.verdicts:
+            self._tallies[problem].add(record)
+            self.graded += len(verdicts := record.verdicts)
+            self.correct += sum(verdicts)
+
+    @property
+    def problems(self) -> int:
+        """How many problems have a graded sample."""
+        return len(self._graded_tallies())
+
+    @property
+    def ungraded(self) -> int:
+        """How many problems were not graded, because their reference cannot be read."""
+        return len(self._unreadable)
+
+    @property
+    def majority(self) -> float | None:
+        """The share of problems whose majority vote is correct. A tie counts as its mean."""
+        return majority_vote(self._graded_tallies(), self._config) if self.graded else None
 
     @property
     def accuracy(self) -> float | None:
@@ -129,9 +141,10 @@ class GradeSummary:
             return None
         # This is Wilson's interval. It takes each problem to be all right or all wrong, which is
         # the widest spread, so problems whose shares lie closer together count for more.
-        size, widest = float(self.problems), mean * (1 - mean)
+        outcomes = Outcomes.of(self._tallies.values())
+        size, widest = float(outcomes.total()), mean * (1 - mean)
         if widest > 0:
-            squares = sum(k * (right / n - mean) ** 2 for (n, right), k in self._outcomes.items())
+            squares = math.fsum(k * (right / n - mean) ** 2 for (n, right), k in outcomes.items())
             spread = (squares + _PRIOR_PROBLEMS * widest) / (size + _PRIOR_PROBLEMS)
             size = min(size * widest / spread, self.graded)
         centre = size * mean + _Z**2 / 2
@@ -141,12 +154,7 @@ class GradeSummary:
 
     def pass_at(self, k: int) -> float | None:
         """The chance that one of k samples is correct, over the problems with at least k."""
-        counts = {outcome: count for outcome, count in self._outcomes.items() if outcome[0] >= k}
-        chances = (
-            count * (1 - math.comb(n - right, k) / math.comb(n, k))
-            for (n, right), count in counts.items()
-        )
-        return sum(chances) / sum(counts.values()) if counts else None
+        return Outcomes.of(self._tallies.values()).pass_at(k)
 
     def __str__(self) -> str:
         lines = [f"{self.rows}; solutions by their end: {listing(self._ends, End)}"]
@@ -155,60 +163,65 @@ class GradeSummary:
         if any(doubtful.values()):
             lines.append(f"samples: {listing(doubtful, doubtful)}")
         if self.ungraded:
-            lines.append(f"rows not graded, as their reference cannot be read: {self.ungraded:,}")
-        if not self.problems:
+            lines.append(f"problems whose reference cannot be read: {self.ungraded:,}")
+        if not (tallies := self._graded_tallies()):
             return "\n".join(lines)
         # With a quota, easy problems get fewer samples, so the share of correct samples is not an
         # accuracy. A contest stops its slowest attempts, which would bias accuracy and pass@k.
-        if self._with_quota:
+        if any(tally.quota for tally in tallies):
+            figures = GradeSummary._yield
             lines.append(self._yield())
-        elif self._is_contest:
+        elif any(tally.graded < tally.answered for tally in tallies):
+            figures = GradeSummary._vote_of_group
             lines.append(self._vote())
         else:
+            figures = GradeSummary._accuracy_of_group
             lines += self._accuracy(), f"accuracy's {self._interval()}"
         for label in sorted(self.groups, key=lambda each: (each == _NO_VALUE, natural_order(each))):
-            lines.append(f"{self._by} = {label}: {self._figures_of(self.groups[label])}")
+            group = self.groups[label]
+            shown = figures(group) if group.graded else "not graded"
+            lines.append(f"{self._by} = {label}: {shown}")
         return "\n".join(lines)
 
-    def _figures_of(self, group: "GradeSummary") -> str:
-        """A group's yield, vote or accuracy: whichever is shown for the whole run."""
-        if not group.problems:
-            return "not graded"
-        if self._with_quota:
-            return GradeSummary._yield(group)
-        if self._is_contest:
-            return f"{GradeSummary._vote(group)}; problems: {group.problems:,}"
-        return f"accuracy {group.accuracy:.1%}, {GradeSummary._interval(group)}"
+    def _graded_tallies(self) -> list[Tally]:
+        return [tally for tally in self._tallies.values() if tally.graded]
+
+    def _vote_of_group(self) -> str:
+        return f"{self._vote()}; problems: {self.problems:,}"
+
+    def _accuracy_of_group(self) -> str:
+        return f"accuracy {self.accuracy:.1%}, {self._interval()}"
 
     def _interval(self) -> str:
         low, high = self.interval or (0, 1)
         return f"95% interval {low:.1%} to {high:.1%}; problems: {self.problems:,}"
 
     def _vote(self) -> str:
-        return f"majority vote {self._majority / self.problems:.1%}"
+        return f"majority vote {self.majority:.1%}"
 
     def _yield(self) -> str:
+        satisfied = sum(tally.right >= (tally.quota or 1) for tally in self._tallies.values())
         return (
             f"yield: {self.correct:,} right solutions from {self.graded:,} samples;"
-            f" {self._satisfied:,} of {self.problems:,} problems have their quota"
+            f" {satisfied:,} of {self.problems:,} problems have their quota"
         )
 
     def _accuracy(self) -> str:
-        most = max(n for n, _ in self._outcomes)
-        ks = sorted({2**power for power in range(1, most.bit_length())} | {most} - {1})
-        figures = [
-            f"accuracy {self.accuracy:.1%}",
-            *(f"pass@{k} {self.pass_at(k):.1%}" for k in ks),
-        ]
-        return ", ".join([*figures, self._vote()] if most > 1 else figures)
+        outcomes, figures = Outcomes.of(self._tallies.values()), [f"accuracy {self.accuracy:.1%}"]
+        for k in usual_ks(outcomes.most_samples):
+            figures.append(f"pass@{k} {outcomes.pass_at(k):.1%}")
+            # One problem that a file happens to repeat must not seem to speak for all.
+            if outcomes.having(k) < outcomes.total():
+                figures[-1] += f" (on {outcomes.having(k):,} of {outcomes.total():,} problems)"
+        return ", ".join([*figures, self._vote()] if outcomes.most_samples > 1 else figures)
 
 
-def summary_for(source: Source, by: str | None) -> GradeSummary:
+def summary_for(source: Source, by: str | None, config: ConfigLike = "python") -> GradeSummary:
     """An empty summary. It checks the column `by` now, and not when the run has ended."""
     if by is None:
-        return GradeSummary()
+        return GradeSummary(config=config)
     check_has_rows(source.sample)
-    return GradeSummary(check_column(source.sample, by))
+    return GradeSummary(check_column(source.sample, by), config)
 
 
 def _labels(value: Any) -> set[str]:

@@ -1,11 +1,13 @@
 """The record that `solve` and `grade` add to a row, and that the other commands read."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from ...errors import InputError
 from ...grading.answers import AnswerSource
+from ...grading.comparison.notation import spelling
 from ...grading.references import answers_of
 from ...result import Status
 from ...rollouts.rollout import End
@@ -43,17 +45,28 @@ class Sample(Record):
 
 
 class SolveRecord(Record):
-    """All solutions to one problem."""
+    """One row's solutions to a problem. Other rows may have more, and `identity` tells which."""
 
     rollouts: list[Sample]
     majority_correct: bool = False
     majority: str | None = None
+    majority_score: float | None = None
     problem: str | None = None
     reference: list[str] | None = None
     options: dict[str, str] | None = None
     tools: list[dict[str, Any]] | None = None
     quota: int | None = None
     run: Origin | None = None
+
+    def identity(self) -> bytes | None:
+        """A digest that is the same for all rows of one problem. None if the row stands alone."""
+        if not (problem := (self.problem or "").split()):
+            return None
+        # A table may store 42 as 42.0, and a reference may be given with its box or without.
+        answers = (x for given in self.reference or () for x in answers_of(given) or [given])
+        references = sorted({spelling(answer).removesuffix(".0") for answer in answers})
+        parts = problem, references, sorted((self.options or {}).items())
+        return hashlib.blake2b(ascii(parts).encode(), digest_size=12).digest()
 
     @property
     def answered(self) -> list[Sample]:
@@ -93,12 +106,10 @@ class SolveRecord(Record):
 
     def count_votes(self, votes: Votes) -> None:
         """Add the samples' answers to `votes`, and store the winner and whether it is right."""
-        for sample in self.answered:
-            votes.add(sample.answer)
+        for sample in self.graded or self.answered:
+            votes.add(sample.answer, sample.correct)
         self.majority, _ = votes.leader
-        # Samples that vote together can differ in their grade, as when some of them hedge.
-        winners = [bool(each.correct) for each in self.answered if votes.is_for_leader(each.answer)]
-        self.majority_correct = 2 * sum(winners) > len(winners)
+        self.majority_correct, self.majority_score = votes.is_leader_correct, votes.score
 
 
 def check_same_reference(record: SolveRecord, row: Row, references: ReferenceReader | None) -> None:

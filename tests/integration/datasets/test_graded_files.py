@@ -8,6 +8,7 @@ from support import cli, rows_in, write_rows
 
 import dart_exec
 from dart_exec import InputError
+from dart_exec.config import as_config, dialect_of
 
 pytestmark = pytest.mark.programs
 
@@ -31,7 +32,7 @@ def test_responses_from_anywhere_are_graded(tmp_path):
     assert (summary.accuracy, summary.pass_at(4), summary.correct) == (3 / 8, 1, 3)
     done = cli("grade", file, text=True)
     assert done.stdout == file.read_text()
-    assert "accuracy 37.5%, pass@2 66.7%, pass@4 100.0%, majority vote 50.0%" in done.stderr
+    assert "accuracy 37.5%, pass@2 66.7%, pass@4 100.0%, majority vote 25.0%" in done.stderr
     with pytest.raises(InputError, match="--answer-field"):
         dart_exec.grade(write_rows(tmp_path / "b.jsonl", [{"response": "1"}]))
 
@@ -177,6 +178,53 @@ def test_export_keeps_a_rows_tools_unless_solve_did_not_offer_them(tmp_path):
     dart_exec.export(write_rows(tmp_path / "run.jsonl", rows), tmp_path / "sft.jsonl")
     exported = rows_in((tmp_path / "sft.jsonl").read_text())
     assert [row.get("tools") for row in exported] == [tools] * 3 + [None] * 2
+
+
+def exported(folder, config, *texts):
+    regraded(folder, [{"question": "Q", "answer": 42, "responses": texts}], config=config)
+    summary = dart_exec.export(folder / "out.jsonl", folder / "sft.jsonl")
+    return [row["messages"] for row in rows_in((folder / "sft.jsonl").read_text())], summary
+
+
+def entry(code, name="run_python"):
+    return {"type": "function", "function": {"name": name, "arguments": {"code": code}}}
+
+
+@pytest.mark.parametrize("config", ["hermes", "qwen-xml", "glm", "harmony"])
+def test_a_text_of_tool_calls_is_exported_as_messages(tmp_path, config):
+    dialect = dialect_of(as_config(config))
+    thought, final, key = "<think>Hm.</think>", "</think>" * (config == "glm"), "reasoning_content"
+    if config == "harmony":
+        thought, final = "<|channel|>analysis<|message|>Hm.", "<|channel|>final<|message|>"
+        key = "thinking"
+    text = thought + dialect.end_of_prose + dialect.write_call("6 * 7")
+    text += dialect.write_result("  42\n<think>") + final + r"\boxed{42}"
+    [messages], _ = exported(tmp_path, config, text)
+    assert messages == [
+        {"role": "user", "content": "Q"},
+        saying("", tool_calls=[entry("6 * 7", dialect.tool_name)], **{key: "Hm."}),
+        {"role": "tool", "content": dialect.escape("  42\n<think>")},
+        saying(r"\boxed{42}"),
+    ]
+
+
+def test_a_whole_chat_with_two_calls_in_a_reply_is_exported_but_no_broken_call(tmp_path):
+    a, b = (f"<tool_call>\n{json.dumps(entry(code)['function'])}\n</tool_call>" for code in "ab")
+    one, two = (f"\n<tool_response>\n{n}\n</tool_response>" for n in (1, 2))
+    user, model = "<|im_end|>\n<|im_start|>user", "<|im_end|>\n<|im_start|>assistant\n"
+    whole = f"<|im_start|>system\nS{user}\nAsked.{model}One.\n{a}\nTwo.\n{b}{user}{one}{two}{model}"
+    broken = f"<tool_call>\n{{]\n</tool_call>{user}{one}{model}", f"{a}{model}", f"{one}{model}"
+    texts = (text + r"\boxed{42}<|im_end|>" for text in (whole, *broken))
+    [messages], summary = exported(tmp_path, "hermes", *texts)
+    assert messages == [
+        {"role": "system", "content": "S"},
+        {"role": "user", "content": "Asked."},
+        saying("One.\n\nTwo.", tool_calls=[entry("a"), entry("b")]),
+        {"role": "tool", "content": "1"},
+        {"role": "tool", "content": "2"},
+        saying(r"\boxed{42}"),
+    ]
+    assert summary.left_out == {"with a broken call": 3}
 
 
 def test_accuracy_by_a_column_counts_every_row_of_a_resumed_run(tmp_path):
