@@ -44,9 +44,9 @@ def grade(
 ) -> None:
     """Grade responses against reference answers, and print `solve`'s summary."""
     with open_source([file, *(more or ())]) as source:
-        summary = summary_for(source, by)
         batch = Batch(source, output, overwrite, resume, shard)
         cfg = load_config(config_for(source.sample, config), remote)
+        summary = summary_for(source, by, cfg)
         job = plan_grade(cfg, batch, field, answer_field, problem_field, strict=strict)
         for line in described(job.reading, source.sample):
             say(line)

@@ -161,7 +161,7 @@ def solve(
     if more or names_a_file(question):
         with open_source([Path(question), *(more or ())]) as source:
             batch = Batch(source, output, overwrite, resume, shard, ray)
-            summary = summary_for(source, by)
+            summary = summary_for(source, by, cfg)
             job = plan_solve(solver, quota, batch, field, answer_field, seed, concurrency)
             for line in described(job.reading, source.sample):
                 say(line)

@@ -40,9 +40,9 @@ def grade(
 ) -> GradeSummary:
     """Grade the responses in a file, a folder or a list of them, as `dart-exec grade` does."""
     with open_source(files) as source:
-        summary = summary_for(source, by)
-        batch = Batch(source, Path(output) if output else None, overwrite)
         cfg = config_for(source.sample, config)
+        summary = summary_for(source, by, cfg)
+        batch = Batch(source, Path(output) if output else None, overwrite)
         job = plan_grade(cfg, batch, field, answer_field, problem_field, strict=strict)
         with closing(process(job, source.rows(), batch)) as results:
             for processed in results:
@@ -74,7 +74,7 @@ def export(
 
 
 def compare(a: Paths, b: Paths) -> Comparison:
-    """Compare two graded runs. Problems are matched by their text, in any order."""
+    """Compare two graded runs. Problems are matched by text and reference, in any order."""
     with open_source(a) as first, open_source(b) as second:
         return compare_runs(first, second, dialect_of(config_for(first.sample, None)))
 
