@@ -15,7 +15,7 @@ from ...result import CellResult, Status, was_stopped
 from . import output_match
 
 _NOT_THE_CODES_FAULT = ("ModuleNotFoundError", "PermissionError")
-_RECORDED_TIMEOUT = re.compile(
+RECORDED_TIMEOUT = re.compile(
     r"\b(timed? ?out after|timed out|timeout ?(error|exception|expired)|KeyboardInterrupt"
     r"|time ?limit ?(exceeded|of)|execution interrupted)\b|\[timeout\]|\Atimeout\W*\Z",
     re.IGNORECASE,
@@ -183,7 +183,7 @@ def _obstacle(result: CellResult, claim: Claim) -> str:
         return str(result.status)
     if result.exception in _NOT_THE_CODES_FAULT:
         return result.error
-    for pattern, what in ((_RECORDED_TIMEOUT, "timeout"), (_RECORDED_LACK, "missing module")):
+    for pattern, what in ((RECORDED_TIMEOUT, "timeout"), (_RECORDED_LACK, "missing module")):
         if pattern.search(claim.recorded or "") and not pattern.search(result.stdout):
             return f"the record is of a {what}"
     return ""
