@@ -30,7 +30,8 @@ def read_assets() -> Assets:
     digests = (_base64(hashlib.sha256(script.encode()).digest()) for script in scripts)
     policy = (
         "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'unsafe-inline';"
-        " font-src data:; script-src " + " ".join(f"'sha256-{each}'" for each in digests)
+        " font-src data:; img-src data:; script-src "
+        + " ".join(f"'sha256-{each}'" for each in digests)
     )
     style = _FONT_SOURCES.sub(_embedded_font, _text("vendor/katex/katex.min.css"))
     licences = "\n".join(

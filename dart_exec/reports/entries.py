@@ -22,6 +22,7 @@ from ..datasets.io.source import Source
 from ..datasets.jobs.samples import Sample, SolveRecord, has_records
 from ..datasets.jobs.verdicts import Verdict
 from ..datasets.jobs.verify import Finding, VerifyRecord
+from ..datasets.runner.origin import Origin
 from ..dialects.dialect import Dialect
 from ..errors import InputError
 from ..result import Status
@@ -44,6 +45,7 @@ class Entry:
         facts: The row's short columns, such as a reward or a level.
         statuses: What a page can filter by, besides the verdict and the failures.
         cells: The status of each cell that was run, if the file records it.
+        identity: The same for all samples of a problem. None if only its row has any.
     """
 
     place: str
@@ -60,6 +62,8 @@ class Entry:
     note: str = ""
     cells: Sequence[Status] = ()
     findings: Sequence[Finding] = ()
+    identity: bytes | None = None
+    run: Origin | None = None
 
 
 def entries_by_row(source: Source, field: str | None, dialect: Dialect) -> Iterator[list[Entry]]:
@@ -82,13 +86,13 @@ def recorded_entries(
     with suppress(InputError):
         if problem_field:
             problem = ProblemReader((problem_field,), False, dialect, field).read(row)
-    entries = []
+    entries, identity = [], SolveRecord(rollouts=[], problem=problem).identity()
     for number, sample in enumerate(samples):
         place = f"{row.place}, sample {number}" if len(samples) > 1 else row.place
         own = [finding for finding in findings if finding.sample == number]
         entry = _verified(place, partial(steps_of, sample, dialect), own)
         entry.id, entry.problem = _id(row), "" if problem == sample else problem
-        entry.facts = _facts(row, problem, sample)
+        entry.facts, entry.identity = _facts(row, problem, sample), identity
         if len(samples) == 1:
             entry.tokens, entry.seconds = _amount(row.data, _TOKENS), _amount(row.data, _SECONDS)
         entries.append(entry)
@@ -118,13 +122,14 @@ def _solved(row: Row, record: SolveRecord | None, dialect: Dialect) -> list[Entr
         why = row.fault or encode(row.data.get(SOLVE_COLUMN, "it has no samples")).decode()
         return [Entry(row.place, "bad row", id=_id(row), note=why)]
     entries, own_columns = [], row.data if len(record.rollouts) == 1 else {}
+    identity, is_graded = record.identity(), not record.has_unreadable_reference
     for sample in record.rollouts:
         facts = _facts(row, record.problem, sample.text, *(record.reference or ()))
         if sample.answer and sample.source:
             facts["answer from"] = sample.source.replace("_", " ")
         entry = Entry(
             f"{row.place}, sample {sample.sample}" if len(record.rollouts) > 1 else row.place,
-            _VERDICTS[sample.correct],
+            _VERDICTS[sample.correct if is_graded else None],
             partial(steps_of, _transcript(row, sample), dialect),
             id=_id(row),
             problem=record.problem or "",
@@ -136,6 +141,8 @@ def _solved(row: Row, record: SolveRecord | None, dialect: Dialect) -> list[Entr
             seconds=_amount(vars(sample), _SECONDS) or _amount(own_columns, _SECONDS),
             note=sample.error,
             cells=sample.cells,
+            identity=identity,
+            run=record.run,
         )
         entries.append(entry)
     return entries

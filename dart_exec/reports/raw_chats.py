@@ -27,7 +27,7 @@ def messages_in(text: str, dialect: Dialect) -> list[dict[str, Any]]:
 def _is_readable(step: PageStep) -> bool:
     if isinstance(step, CellStep):
         return bool(step.pair and step.pair.call.name and step.pair.is_answered)
-    return step.role in (*_OTHERS, "assistant", "thought")
+    return isinstance(step, Passage) and step.role in (*_OTHERS, "assistant", "thought")
 
 
 def _role_of(step: PageStep) -> str:

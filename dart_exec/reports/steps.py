@@ -1,6 +1,7 @@
-"""Splits a transcript into the steps that a page shows: passages, and cells with their outputs."""
+"""Splits a transcript into the steps that a page shows: passages, cells and figures."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -16,6 +17,7 @@ from ..support.decoding import decoded
 from ..transcripts.blocks import Block, Call
 from ..transcripts.chat_scanner import END_THINK, THINK
 from ..transcripts.pairing import Pair, Part, pair_cells
+from .pictures import Picture, picture_in, picture_of
 
 _THINKING = re.compile(f"(?<!`)(?:{THINK}|{END_THINK})(?!`(?!`))")
 _CHAT_MARKUP = re.compile(
@@ -54,32 +56,40 @@ class CellStep:
     pair: Pair | None = None
 
 
-PageStep = Passage | CellStep
+PageStep = Passage | CellStep | Picture
 STRAY = "Output of no cell"
 
 
 def steps_of(transcript: str | list[Any], dialect: Dialect) -> list[PageStep]:
+    parts: list[tuple[str, Part]] = []
+    pictures = defaultdict[int, list[Picture]](list)
     if isinstance(transcript, str):
-        parts = [("assistant", Part(transcript))]
-    else:
-        parts = list(_chat_parts(transcript, dialect))
+        parts.append(("assistant", Part(transcript)))
+    for each in _chat_parts(transcript, dialect) if isinstance(transcript, list) else ():
+        if isinstance(each, Picture):
+            pictures[len(parts)].append(each)
+        else:
+            parts.append(each)
     try:
-        return _StepReader(dialect).read(parts)
+        return _StepReader(dialect).read(parts, pictures)
     except InputError as error:  # It is too long to be read.
         return [Passage("note", str(error))]
 
 
 def notebook_steps(cells: list[Any]) -> list[PageStep]:
-    return [
-        CellStep(cell["source"], printed_by(cell))
-        if cell["cell_type"] == "code"
-        else Passage("text", cell["source"])
-        for cell in cells
-        if cell["source"].strip()
-    ]
+    steps: list[PageStep] = []
+    for cell in (each for each in cells if each["source"].strip()):
+        if cell["cell_type"] == "code":
+            steps.append(CellStep(cell["source"], printed_by(cell)))
+        else:
+            steps.append(Passage("text", cell["source"]))
+        outputs = (output.get("data", {}) for output in cell.get("outputs", ()))
+        bundles = [*outputs, *cell.get("attachments", {}).values()]
+        steps += filter(None, (picture_of(bundle.get("image/png")) for bundle in bundles))
+    return steps
 
 
-def _chat_parts(chat: list[Any], dialect: Dialect) -> Iterator[tuple[str, Part]]:
+def _chat_parts(chat: list[Any], dialect: Dialect) -> Iterator[tuple[str, Part] | Picture]:
     """A chat's parts, each with its role. Unlike `Transcript`'s, they have every thought and call.
 
     A call that runs no code gets an `error`, and its arguments as its code.
@@ -95,7 +105,7 @@ def _chat_parts(chat: list[Any], dialect: Dialect) -> Iterator[tuple[str, Part]]
         if (turn.text or turn.role == "tool") and not is_figures_message(item):
             yield turn.role, Part(turn.text, author, None, turn.answers)
         for other in _unread(item):
-            yield "other content", Part(_EMBEDDED.sub("…", encode(other).decode()), "prose")
+            yield picture_in(other) or ("other content", Part(_described(other), "prose"))
         for id_, name, arguments in turn.calls:
             if not (call := next(calls)) or call.error:
                 written = arguments if isinstance(arguments, str) else encode(arguments).decode()
@@ -103,9 +113,13 @@ def _chat_parts(chat: list[Any], dialect: Dialect) -> Iterator[tuple[str, Part]]
             yield "assistant", Part("", "caller", call, id_)
 
 
+def _described(other: dict[str, Any]) -> str:
+    return _EMBEDDED.sub("…", encode(other).decode())
+
+
 def _unread(item: dict[str, Any]) -> list[Any]:
     """What a message holds besides text, thoughts and calls, such as an image or a refusal."""
-    content = item.get("content")
+    content = item.get("content", item.get("output"))
     parts = [x for x in content if isinstance(x, dict)] if isinstance(content, list) else []
     unread = [part for part in parts if not any(map(part.get, ("text", "thinking", "refusal")))]
     unread = [part for part in unread if "text" not in str(part.get("type"))]
@@ -125,13 +139,17 @@ class _StepReader:
         # steps from this index on were thoughts. None once other markup has ruled that out.
         self._unmarked: int | None = 0
 
-    def read(self, parts: list[tuple[str, Part]]) -> list[PageStep]:
+    def read(
+        self, parts: list[tuple[str, Part]], pictures: dict[int, list[Picture]]
+    ) -> list[PageStep]:
+        """`pictures` has those that stand before each part, or after the last, by its index."""
         pairs = pair_cells(self._scan, [part for _, part in parts])
         cells = {(pair.cell_part, pair.cell): pair for pair in pairs}
         callers = {pair.cell_part: pair for pair in pairs}
         outputs = {(pair.output_part, pair.output) for pair in pairs}
         bare = {pair.output_part for pair in pairs if pair.is_bare}
         for index, (role, (text, author, _, _)) in enumerate(parts):
+            self._steps += pictures.get(index, ())
             if author == "caller":
                 self._steps.append(_cell(callers[index]))
             if author == "caller" or index in bare:
@@ -148,7 +166,7 @@ class _StepReader:
                 elif author == "model" and not is_paired_output and block.body.strip():
                     self._steps.append(_unpaired(block))
             add(text[position:])
-        return self._steps
+        return [*self._steps, *pictures.get(len(parts), ())]
 
     def _add(self, text: str) -> None:
         if text.strip():

@@ -54,8 +54,8 @@ function accuracyChart(entries) {
 
 // `choose(filter, value)` is called when a bar's label is clicked.
 function charts(entries, choose) {
-  const filterChart = (title, unit, filter, tone) => {
-    const counts = tally(entries.flatMap(VALUES[filter]));
+  const filterChart = (title, unit, filter, tone, values = entries.flatMap(VALUES[filter])) => {
+    const counts = tally(values);
     const cut = counts.length > MOST_BARS ? ` (the top ${MOST_BARS} of ${counts.length})` : "";
     const more = (label) => ({ tone, onClick: () => choose(filter, label) });
     return countChart(title + cut, unit, counts.slice(0, MOST_BARS), more);
@@ -64,6 +64,7 @@ function charts(entries, choose) {
     countChart(title, "transcripts", grouped(entries, size).map(([label, all]) => [label, all.length]));
   return [
     filterChart("Verdicts", "transcripts", "verdict"),
+    filterChart("Problems", "problems", "solved", undefined, groupsOf(entries).flatMap((each) => each.solved || [])),
     filterChart("Failures", "cells", "failure", "bad"),
     filterChart("Statuses", "ends, cells or outputs", "status"),
     accuracyChart(entries) ?? sizeChart("Number of cells", "cells"),

@@ -40,6 +40,7 @@ const shortened = (text, length) => (text.length > length ? `${text.slice(0, len
 
 const TONES = new Map([
   ["right", "good"], ["same", "good"], ["same but for form", "good"],
+  ["always right", "good"], ["sometimes right", "unsure"], ["never right", "bad"],
   ["not checked", "unsure"], ["not repeatable", "unsure"],
   ["wrong", "bad"], ["different", "bad"], ["bad row", "bad"],
 ]);

@@ -13,8 +13,11 @@ const FORMULA = new RegExp(
   ].map((each) => each.source).join("|"),
 );
 const NEEDS_DISPLAY = /\\begin\{(?:align|alignat|gather|equation|split|CD)\*?\}|\\tag\b/;
+// In plain text these are whole exponents. LaTeX would raise only their first character.
+const PLAIN_POWER = /\^\s*(?:\d\.?\d|[-+][\w(]|\()/;
 
 function typeset(latex, source, isDisplay) {
+  if (PLAIN_POWER.test(latex)) return element("span", "latex", source);
   const made = element("span", "formula");
   made.title = source;
   try {
@@ -50,8 +53,8 @@ function withFormulas(text) {
   return made;
 }
 
-// An answer is LaTeX without delimiters, unless it has its own, or is words or a plain number.
+// An answer is LaTeX without delimiters, unless it has its own, or has no command or brace.
 function answerText(text) {
   const hasDelimiters = /(?<!\\)\$|\\[([]/.test(text);
-  return hasDelimiters || !/[\\^_]/.test(text) ? withFormulas(text) : typeset(text, text, false);
+  return hasDelimiters || !/\\|[\^_]\{/.test(text) ? withFormulas(text) : typeset(text, text, false);
 }

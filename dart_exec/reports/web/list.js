@@ -3,6 +3,7 @@
 // For each filter, the values that an entry has.
 const VALUES = {
   verdict: (entry) => [entry.verdict],
+  solved: (entry) => (entry.group.solved ? [entry.group.solved] : []),
   failure: (entry) => entry.failures,
   status: (entry) => entry.statuses,
 };
@@ -14,21 +15,39 @@ const SIZES = {
   characters: ["most characters", "fewest characters"],
 };
 
-function measure(entry, index) {
+// A problem's `right` and `graded` also count the samples that a full page has left out.
+function groupOf([right, wrong]) {
+  const how = right && wrong ? "sometimes" : right ? "always" : "never";
+  return { right, graded: right + wrong, solved: right + wrong ? `${how} right` : "", samples: [] };
+}
+
+const scoreOf = ({ right, graded }) => `${figure(right)} of ${figure(graded)} right`;
+const groupsOf = (entries) => [...new Set(entries.map(({ group }) => group))];
+
+function measure(entry, index, groups) {
   const length = ({ text = "", code = "", output = "" }) => text.length + code.length + output.length;
   entry.index = index;
+  entry.group = groups[entry.group];
+  entry.group.samples.push(entry);
   entry.cells = entry.steps.filter((step) => step.number).length;
   entry.failures = entry.steps.flatMap((step) => step.failure ?? []);
   entry.characters = entry.steps.reduce((sum, step) => sum + length(step), 0);
 }
 
+// The values of a filter's menu that would let an entry pass.
+function choicesFor(entry, filter) {
+  const values = new Set(VALUES[filter](entry));
+  return filter === "failure" && values.size ? [ANY_FAILURE, ...values] : [...values];
+}
+
+// The entries that pass every filter, or all but the one that is `ignored`.
+function filtered(entries, state, ignored) {
+  const filters = Object.keys(VALUES).filter((filter) => state[filter] && filter !== ignored);
+  return entries.filter((entry) => filters.every((each) => choicesFor(entry, each).includes(state[each])));
+}
+
 // A `sort` is the name of a size, after a minus sign if the largest come first.
-function selected(entries, state, search) {
-  const passes = (entry) => Object.entries(VALUES).every(([filter, valuesOf]) =>
-    state[filter] === ANY_FAILURE
-      ? entry.failures.length
-      : !state[filter] || valuesOf(entry).includes(state[filter]));
-  const found = entries.filter((entry) => passes(entry) && search.finds(entry));
+function sorted(found, state) {
   const [size, sign] = state.sort.startsWith("-") ? [state.sort.slice(1), -1] : [state.sort, 1];
   const key = (entry) => (entry[size] === undefined ? Number.MAX_VALUE : sign * entry[size]);
   return size ? found.sort((a, b) => key(a) - key(b)) : found;
@@ -39,16 +58,23 @@ function fillMenus(entries) {
     byId(id).append(...options);
     byId(id).parentElement.hidden = options.length < 2;
   };
-  for (const [filter, valuesOf] of Object.entries(VALUES)) {
-    const values = entries.flatMap(valuesOf);
-    const counts = tally(values);
-    if (filter === "failure" && values.length) counts.unshift([ANY_FAILURE, values.length]);
-    const options = counts.map(([value, n]) => new Option(`${value} (${figure(n)})`, value));
-    fill(filter, [new Option("all", ""), ...options]);
+  for (const filter of Object.keys(VALUES)) {
+    const counts = tally(entries.flatMap((entry) => choicesFor(entry, filter)));
+    fill(filter, [new Option("all", ""), ...counts.map(([value]) => new Option(value, value))]);
   }
   const known = Object.entries(SIZES).filter(([size]) => entries.some((entry) => size in entry));
   const orders = known.flatMap(([size, [most, least]]) => [[most, `-${size}`], [least, size]]);
   fill("sort", [["place in file", ""], ...orders].map((order) => new Option(...order)));
+}
+
+// Each choice says how many transcripts the list would have with it, under the other filters.
+function countChoices(entries, state) {
+  for (const filter of Object.keys(VALUES)) {
+    const counts = new Map(tally(filtered(entries, state, filter).flatMap((entry) => choicesFor(entry, filter))));
+    for (const option of [...byId(filter).options].slice(1)) {
+      option.text = `${option.value} (${figure(counts.get(option.value) ?? 0)})`;
+    }
+  }
 }
 
 function sizesOf({ cells, tokens, characters, seconds }, sort = "") {
@@ -68,7 +94,10 @@ function line(entry, search, sort, onClick) {
   const failures = tally(entry.failures).map(([each, n]) => (n > 1 ? `${each} ×${n}` : each));
   const made = button(
     "entry", onClick,
-    element("span", "head", badge(entry.verdict), search.mark(element("span", "place", name))),
+    element(
+      "span", "head", badge(entry.verdict), search.mark(element("span", "place", name)),
+      entry.group.graded > 1 && element("span", `score ${TONES.get(entry.group.solved)}`, scoreOf(entry.group)),
+    ),
     search.mark(element("span", "title", withFormulas(title))),
     snippet && search.mark(element("span", "snippet", snippet)),
     element(

@@ -1,14 +1,18 @@
 """The page that `view` and `verify --html` write, in a real browser."""
 
+import base64
+import io
 import json
 import os
 import shutil
 
+import nbformat
 import pytest
 from support import cell, cli, eventually, output, write_rows
 
 import dart_exec
 from dart_exec.reports import page as page_module
+from dart_exec.rollouts.backends.figures import figures_message
 
 pytestmark = pytest.mark.programs
 
@@ -75,6 +79,26 @@ class Reader:
         asked = "return new URLSearchParams(location.hash.slice(1)).get('search')"
         assert eventually(lambda: self.browser.execute_script(asked) == words)
 
+    def press(self, key):
+        webdriver.ActionChains(self.browser).send_keys(key).perform()
+
+    def top(self, element):
+        return self.browser.execute_script(
+            "return arguments[0].getBoundingClientRect().top", element
+        )
+
+    def sees(self, element):
+        """Whether the start of the element is on the screen, and nothing covers it."""
+        script = """const {left, top} = arguments[0].getClientRects()[0];
+            return arguments[0].contains(document.elementFromPoint(left + 5, top + 5))"""
+        return self.browser.execute_script(script, element)
+
+    def scroll_to(self, element):
+        self.browser.execute_script("arguments[0].scrollIntoView()", element)
+
+    def line(self, id_):
+        return self.browser.find_element("xpath", f"//nav//span[starts-with(., '{id_} ·')]")
+
     def style(self, selector, name):
         return self.one(selector).value_of_css_property(name)
 
@@ -129,8 +153,8 @@ def test_failures_are_counted_filtered_and_look_like_failures(reader):
     texts = {id_: "".join(cell("f()") + output(x) for x in said) for id_, said in outputs.items()}
     reader.view([{"id": id_, "text": text} for id_, text in texts.items()])
     assert reader.texts("#failure option")[1:] == [
-        "any failure (3)",
-        "NameError (2)",
+        "any failure (2)",
+        "NameError (1)",
         "KeyError (1)",
     ]
     reader.choose("failure", "NameError")
@@ -140,6 +164,135 @@ def test_failures_are_counted_filtered_and_look_like_failures(reader):
     assert reader.texts(".traceback b")[0] == "NameError: it failed"
     failed, fine = (reader.style(x, "background-color") for x in (".traceback", "[class=output]"))
     assert failed != fine
+
+
+def test_a_menu_counts_the_transcripts_that_the_other_filters_leave(reader):
+    failed = cell("f()") + output(TRACEBACK.format("KeyError"))
+    texts = [failed * 3 + "cat", failed + "dog", failed + "cat", "cat"]
+    reader.view([solved(f"r{n}", text, correct=n < 2) for n, text in enumerate(texts)])
+    assert reader.texts("#failure option")[2] == "KeyError (3)"
+    reader.choose("verdict", "right")
+    assert reader.texts("#failure option")[2] == "KeyError (2)"
+    reader.search("cat")
+    reader.choose("failure", "KeyError")
+    assert (reader.texts("#failure option")[2], reader.ids()) == ("KeyError (1)", ["r0"])
+    assert reader.texts("#verdict option")[1:] == ["right (1)", "wrong (1)"]
+
+
+def test_problems_have_a_score_a_filter_and_links_among_their_samples(reader):
+    verdicts = {"a": [True, True], "b": [False, True, False], "c": [False, False], "": [True] * 2}
+    rows = [
+        solved(f"{name}{n}", "text", correct=each[n], problem=name)
+        for n in range(3)
+        for name, each in verdicts.items()
+        if n < len(each)
+    ]
+    reader.view(rows)
+    assert reader.texts(".score")[:3] == ["2 of 2 right", "1 of 3 right", "0 of 2 right"]
+    assert reader.one("#tally").text == "9 of 9 transcripts · 5 problems"
+    for how, ids in {"always": "a0 0 a1 1", "never": "c0 c1", "sometimes": "b0 b1 b2"}.items():
+        reader.choose("solved", f"{how} right")
+        assert reader.ids() == ids.split()
+    reader.choose("verdict", "wrong")
+    reader.one(".entry").click()
+    assert reader.texts(".siblings > *") == ["This problem: 1 of 3 right", "1", "2", "3"]
+    reader.one(".siblings .good").click()
+    assert reader.texts("#transcript h2 > *") == ["right", "b1"]
+    assert reader.texts(".siblings [aria-current]") == ["2"]
+
+
+def test_the_page_says_what_made_the_run(reader):
+    rows = [solved(f"r{n}", "text") for n in range(3)]
+    for row, model in zip(rows, ["<b>", "<b>", "other"], strict=True):
+        sampling = {"temperature": 0, "seed": None, "stop": []}
+        run = {"version": "1.2", "dialect": {}, "model": model, "sampling": sampling}
+        row["dart_exec_solve"]["run"] = run
+    reader.view(rows)
+    expected = [f"{model} · temperature 0 · dart_exec 1.2" for model in ("<b>", "other")]
+    assert reader.texts("#runs p") == expected
+
+
+@pytest.mark.parametrize("width", [1300, 380])
+def test_a_reload_keeps_the_place_in_a_long_list(reader, width):
+    reader.resize(width)
+    reader.view([solved(f"r{n}", "text", problem=f"P{n}") for n in range(1100)])
+    reader.one("#more").click()
+    reader.scroll_to(reader.line("r70"))
+    reader.browser.refresh()
+    assert reader.sees(reader.line("r71"))
+    reader.open("open=1001")
+    reader.browser.refresh()
+    reader.press("k")
+    reader.one("#close").click()
+    assert reader.sees(reader.line("r999")) and len(reader.all(".entry")) < 200
+    reader.one("#earlier").click()
+    assert reader.sees(reader.line("r949"))
+
+
+def test_the_reader_keeps_their_place_when_thoughts_or_the_source_are_shown(reader):
+    thought = "<think>" + "Hm.\n\n" * 30 + "</think>" + "$$\\frac{1}{2}$$\n" * 3
+    text = "".join(thought + cell(f"f({n})") + output("1\n" * 5) for n in range(20))
+    reader.view([solved("a", text)], "open=1")
+    reader.scroll_to(reader.all(".cell")[10])
+    before = reader.top(reader.all(".cell")[10])
+    for key, n_open in ("t", 20), ("s", 20), ("t", 0), ("s", 0):
+        reader.press(key)
+        assert len(reader.all(".passage[open]")) == n_open
+        assert reader.top(reader.all(".cell")[10]) == pytest.approx(before, abs=3)
+
+
+def test_the_next_failure_is_in_view_however_long_its_cell(reader):
+    long_cell = cell("x = 1\n" * 90)
+    said = ["1\n" * 200 + TRACEBACK.format("KeyError"), "2", TRACEBACK.format("NameError")]
+    reader.view([solved("a", "".join(long_cell + output(each) for each in said))], "open=1")
+    for number in 0, 1, 0:
+        reader.press("f")
+        assert [reader.sees(each) for each in reader.all(".traceback b")].index(True) == number
+
+
+def test_a_plain_power_is_not_typeset_as_another_number(reader):
+    answers = ["2^10", "e^(x+1)", "x^-1", "a_12", r"3 \cdot 2^10", "$2^10$"]
+    reader.view([solved("a", "text", answer=each) for each in [*answers, "2^{10}"]], "open=1")
+    for answer in answers:
+        assert (reader.texts(".answer dd"), reader.all(".katex")) == ([answer], [])
+        reader.press("j")
+    assert reader.all(".answer .katex")
+
+
+def png(width):
+    file = io.BytesIO()
+    pytest.importorskip("PIL.Image").new("RGB", (width, 5)).save(file, "png")
+    return file.getvalue()
+
+
+def test_figures_are_pictures_but_no_other_image_is(reader):
+    call = {"id": "a", "function": {"name": "python", "arguments": {"code": "plot()"}}}
+    svg = base64.b64encode(b"<svg xmlns='http://www.w3.org/2000/svg'/>").decode()
+    urls = ["http://127.0.0.1/a.png", *(f"data:image/{x};base64,{svg}" for x in ("svg+xml", "png"))]
+    parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    parts.append({"type": "image", "source": {"data": base64.b64encode(png(7)).decode()}})
+    chat = [
+        {"role": "user", "content": parts},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "drawn"},
+        figures_message([png(8), png(9)]),
+        {"role": "assistant", "content": "Done."},
+    ]
+    reader.view([solved("a", "Done.", messages=chat)], "open=1")
+    assert [each.get_property("naturalWidth") for each in reader.all("img")] == [7, 8, 9]
+    assert len(reader.all(".cell + img + img + .passage")) == 1
+    assert len(reader.all("[data-role='other content']")) == 3
+    assert not reader.browser.execute_script("return performance.getEntriesByType('resource')")
+
+
+def test_a_notebooks_figures_are_pictures(reader):
+    data = {"image/png": base64.encodebytes(png(8)).decode(), "text/html": TRAP}
+    shown = nbformat.v4.new_output("display_data", data)
+    cells = [nbformat.v4.new_code_cell("pass", outputs=[shown], execution_count=1)]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), reader.folder / "a.ipynb")
+    cli("verify", reader.folder / "a.ipynb", "--html", reader.folder / "page.html")
+    reader.open("open=1")
+    assert [each.get_property("naturalWidth") for each in reader.all("img")] == [8]
 
 
 def test_a_long_harmony_transcript(reader):
@@ -325,7 +478,7 @@ def test_a_full_page_says_what_it_lacks_and_keeps_a_rare_verdict(reader, monkeyp
     assert "69 right, 1 wrong. Left out: 9 transcripts" in reader.one("#summary").text
     assert len(reader.all(".entry")) == 50
     reader.one("#more").click()
-    assert reader.texts(".entry:last-child .head") == ["wrong\nr69 · line 70"]
+    assert reader.texts(".entry:last-child .head") == ["wrong\nr69 · line 70\n69 of 70 right"]
 
 
 def test_wide_and_narrow_and_light_and_dark(reader):
