@@ -1,5 +1,6 @@
 """Rows with the same problem and reference are samples of one problem."""
 
+import itertools
 import json
 import random
 
@@ -73,6 +74,13 @@ def test_equivalent_answers_vote_together_and_a_tie_counts_as_its_mean(tmp_path,
     together = graded(tmp_path, "b.jsonl", [row("Q", "1/2", *answers)])
     assert apart.majority == together.majority == pytest.approx(score)
     assert f"majority vote {score:.1%}" in str(apart)
+
+
+def test_answers_that_are_equivalent_only_in_pairs_vote_alike_in_any_order(tmp_path):
+    orders = itertools.permutations(["1/3", "0.333", "0.3331"])
+    graded(tmp_path, "a.jsonl", [row(str(order), "0.333", *order, 7, 7) for order in orders])
+    records = [each["dart_exec_solve"] for each in rows_in((tmp_path / "a.jsonl").read_text())]
+    assert [record["majority_score"] for record in records] == [1] * 6
 
 
 def test_integers_are_never_compared_with_each_other(tmp_path, monkeypatch):
