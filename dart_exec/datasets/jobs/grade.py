@@ -75,7 +75,9 @@ class GradeJob(Job[SolveRecord]):
             if record.run
             else {}
         )
-        record.run = Origin.of(self.cfg, **sampled)
+        # The first release stored no problem. Reports look for it only if there is no `run`.
+        if record.run or record.problem:
+            record.run = Origin.of(self.cfg, **sampled)
         return record
 
     def _new(self, row: Row) -> SolveRecord:
