@@ -5,6 +5,7 @@ time, and the session must still have its variables.
 """
 
 import argparse
+import datetime as dt
 import faulthandler
 import json
 import random
@@ -15,8 +16,11 @@ from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
+from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
+from PIL import Image
 
 from dart_exec import CodeExecCfg, Executor, Session
 from dart_exec.guest import values, wire
@@ -30,7 +34,7 @@ host = next(c.cell_contents for c in take.__closure__ if hasattr(c.cell_contents
 def replace_once(module_name, name, data):
     module = type(host)._call.__globals__[module_name]
     real = getattr(module, name)
-    setattr(module, name, lambda _: setattr(module, name, real) or data)
+    setattr(module, name, lambda *_, **__: setattr(module, name, real) or data)
 def swap(data):
     replace_once("values", "encode", data)
 def forge(data):
@@ -59,11 +63,46 @@ def chain(bits):
         if slot in early:
             late.append(key)
     return [*run, *late[: len(run) // 3]]
+def with_blobs(text, *arrays):
+    return framed(text) + b"".join(array.tobytes() for array in arrays)
+def array(of):
+    return tagged("array", '["%s",[%d],%d]' % (of.dtype.str, len(of), of.nbytes))
+def index(of, frequency="null"):
+    return tagged("pandas.index", listed([array(of), "null", frequency]))
+def colliding(count):
+    '''Distinct integers that have one hash in pandas' tables.'''
+    import numpy
+    low = numpy.arange(2 * count)
+    high = (low ^ low << 11) & 2**32 - 1
+    return (high << 33 | low)[high < 2**31]
+def labelled(form):
+    keys = colliding(300_000 * n)
+    parts = {"codes": array(keys[:1]), "labels": index(keys)}
+    blobs = (keys[:1], keys) if form.index("codes") < form.index("labels") else (keys, keys[:1])
+    return with_blobs(form % parts, *blobs)
+def spaced(steps, frequency):
+    times = steps.cumsum().astype("M8[s]")
+    return with_blobs(index(times, '"%s"' % frequency), times)
 P = 2**61 - 1
 """
+DAYS = pd.date_range("2021-10-30", periods=3, tz="Europe/Paris", name="day")
+COLUMNS = {
+    "float": [0.5, None, 2],
+    "nullable": pd.array([1, None, 3]),
+    "text": ["a", None, "é"],
+    "bin": pd.cut([1, 2, 3], 2),
+    "time": DAYS,
+    "month": pd.period_range("2020-01", periods=3, freq="M"),
+    "object": [Decimal(1), (1,), dt.date.max],
+}
 SAMPLES = [
     {"a": [1, 2.5, None, True, 'é\\"'], (1, b"b"): {frozenset({2}), 3j}, "$": 10**40},
     [Fraction(1, 3), Decimal("1.10"), "x" * 1001, np.eye(2), np.int8(3)],
+    [dt.datetime(2021, 10, 31, 2, fold=1, tzinfo=ZoneInfo("Europe/Paris")), dt.time(tzinfo=dt.UTC)],
+    [DAYS[0], DAYS[1] - DAYS[0], pd.NaT, pd.NA, pd.Period("2020Q1"), np.datetime64(1, "D")],
+    *(pd.Series(column, DAYS) for column in COLUMNS.values()),
+    pd.DataFrame(COLUMNS).set_index(["text", "bin"]),
+    [Image.new("RGB", (3, 2)).quantize(2), Image.new("1", (9, 1))],
 ]
 ODD = [
     None,
@@ -82,6 +121,7 @@ ODD = [
     [0] * 40,
 ]
 TAGS = ["str", "bytes", "int", "decimal", "complex", "fraction", "set", "dict", "array", "scalar"]
+TAGS += [*values.dates.TAGS, "objects", "image", "pandas.index", "pandas.masked", "pandas.times"]
 CALL = {"kind": "call", "name": "take", "spawned": False}
 END = {"kind": "ended", "status": "ok", "spawned": False, "images": [], "replay_seconds": 0}
 END |= {"exception": "", "error": "", "traceback": "", "exit_code": 0}
@@ -102,7 +142,19 @@ COSTLY = {
     "long keys of equal hashes": "tagged('set', listed(tagged('tuple',"
     " '[' + '1.5,' * 600 * n + big(k * P) + ']') for k in range(250)))",
     "decimal and integer": "tagged('set', listed([tagged('decimal', '\"0\"'), big(P << 10**7)]))",
+    "frames": "many(tagged('pandas.frame',"
+    " listed(['[]', *[tagged('pandas.range', '[0,0,1,null]')] * 2, '{}'])), 330 * n)",
+    "timestamps": "many(tagged('pandas.timestamp', listed(['0', '\"s\"', tagged('zone',"
+    " '[\"Europe/Paris\"]')])), 9000 * n)",
     "one run of slots": "tagged('dict', listed([str(keys := chain(19))] * 2)) if n > 1 else '0'",
+}
+# These give the whole of what is sent.
+COSTLY_WITH_BLOBS = {
+    "colliding categories": "labelled(tagged('pandas.index', listed([tagged('pandas.categorical',"
+    " '[%(codes)s,%(labels)s,false]'), 'null', 'null'])))",
+    "colliding levels": "labelled(tagged('pandas.levels', '[[%(labels)s],[%(codes)s],[null]]'))",
+    "colliding steps": "spaced(colliding(300_000), 's')",
+    "business days": "spaced(colliding(9000 * n) * 0 + 86400, '2B')",
 }
 MEMORY_MB = 4096
 SECONDS = 3
@@ -175,6 +227,7 @@ def main() -> int:
         session.run("pass")  # The supervisor starts now, so that it does not inherit the cap.
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_MB * 2**20, resource.RLIM_INFINITY))
         costly = [(name, f"swap(framed({code}))") for name, code in COSTLY.items()]
+        costly += [(name, f"swap({code})") for name, code in COSTLY_WITH_BLOBS.items()]
         for kind, code in [*cases(random.Random(args.seed), args.cases), *costly]:
             faulthandler.dump_traceback_later(60 + 2 * bound, exit=True)
             started = time.process_time()

@@ -27,7 +27,7 @@ _NAMES = {
     "grading.answers": ["AnswerSource", "extract_answer"],
     "grading.grader": ["Grade", "Grader"],
     "reports.files": ["compare", "export", "grade", "view"],
-    "result": ["CellResult", "Recovery", "Status"],
+    "result": ["CellResult", "NoValue", "Recovery", "Status"],
     "rollouts.backends.base": ["Backend", "Chunk", "Request"],
     "rollouts.backends.endpoint": ["build_client_and_model"],
     "rollouts.backends.engines": ["LlamaServerBackend", "SGLangBackend"],

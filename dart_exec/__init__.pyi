@@ -24,6 +24,7 @@ from .reports.files import export as export
 from .reports.files import grade as grade
 from .reports.files import view as view
 from .result import CellResult as CellResult
+from .result import NoValue as NoValue
 from .result import Recovery as Recovery
 from .result import Status as Status
 from .rollouts.backends.base import Backend as Backend

@@ -28,6 +28,19 @@ class Recovery(StrEnum):
 
 
 @dataclass(frozen=True)
+class NoValue:
+    """Why `evaluate` gave no value.
+
+    Attributes:
+        reason: A sentence that names the cause, such as a type that cannot leave the session.
+        text: The last expression as `run` would have shown it, or "" if the cell did not get there.
+    """
+
+    reason: str
+    text: str = ""
+
+
+@dataclass(frozen=True)
 class CellResult(Pickled):
     """The outcome of one cell.
 
@@ -47,6 +60,7 @@ class CellResult(Pickled):
         raw_stderr: What the cell itself wrote to standard error. None in a result made by hand.
         time_limit: The timeout at which it was stopped, if it was.
         value: After `evaluate`, its last expression; or what a host function gave to `Finish`.
+        no_value: After `evaluate`, None if `value` is the value, and otherwise why there is none.
         finished: Whether a host function ended it, by raising `Finish`.
     """
 
@@ -65,6 +79,7 @@ class CellResult(Pickled):
     raw_stderr: str | None = field(default=None, repr=False, compare=False)
     time_limit: float | None = field(default=None, repr=False, compare=False)
     value: Any = field(default=None, repr=False, compare=False)
+    no_value: NoValue | None = field(default=None, repr=False, compare=False)
     finished: bool = field(default=False, repr=False, compare=False)
 
     _stored_as = CELL_RESULT

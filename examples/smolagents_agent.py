@@ -7,9 +7,8 @@ agent, so pass `executor=` again when you load one.
 
 Tools and managed agents run in your process, with its network and keys, and outside the cell's time
 limit. `additional_args` and the results of tools may be any picklable value whose class a cell can
-import. A tool's arguments must be plain data. A final answer may also hold PIL images, which come
-out as raw pixels without metadata, and as RGBA if they have a palette or an unusual mode. For any
-other value the model gets a `TypeError`, and can try again.
+import. A tool's arguments and a final answer must be plain data, which includes dates, DataFrames
+and PIL images. For any other value the model gets a `TypeError`, and can try again.
 
 A cell may import any installed package, since the sandbox is what confines it.
 `additional_authorized_imports` changes only the prompt, so list there what the model should know.

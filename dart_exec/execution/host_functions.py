@@ -1,7 +1,6 @@
 """Runs the caller's functions for a cell, on the thread or task that waits for that cell."""
 
 import asyncio
-import builtins
 import contextvars
 import inspect
 import pickle
@@ -9,10 +8,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..errors import ExecutorError, InputError
-from ..guest import values
+from ..guest import exceptions, values
 from ..guest.messages import FunctionOffer
 from ..kernels.history import KeptCall, matching_call, not_called_again
 from ..kernels.messages import HostCall, Return, SessionId, SetUp
@@ -22,7 +21,7 @@ from .inputs import check_identifier, pickled
 
 Function = Callable[..., Any]
 
-_MAX_MESSAGE_CHARS = 100_000
+_MODE = "_dart_exec_mode"
 ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 _calls_above = contextvars.ContextVar[tuple["HostCalls", ...]]("calls_above", default=())
@@ -161,7 +160,18 @@ class HostCalls:
         # A fault of ours must not reach the model as its own.
         if isinstance(error, ExecutorError) or not isinstance(error, Exception):
             raise error
-        return Return("error", pickle.dumps(_described(error)))
+        return Return("error", pickle.dumps(exceptions.describe(error)))
+
+
+def with_mode(function: Function, mode: Literal["reserved", "basic"]) -> Function:
+    """Mark a function of our own, to change how a kernel treats it.
+
+    Args:
+        mode: `reserved` binds its name again at each cell, whatever an earlier cell assigned to it.
+            `basic` refuses arguments as the codec's `only_basic` does.
+    """
+    vars(function)[_MODE] = mode
+    return function
 
 
 def waiting_sessions() -> list[SessionId]:
@@ -200,11 +210,11 @@ def _offer(name: str, function: Function) -> FunctionOffer:
     except (TypeError, ValueError):  # Some built-in functions have none.
         signature = "(...)"
     documented = function.func if isinstance(function, partial) else function
-    return {
-        "name": str.__str__(name),
-        "signature": signature,
-        "doc": inspect.getdoc(documented) or "",
-    }
+    doc = inspect.getdoc(documented) or ""
+    offer = {"name": str.__str__(name), "signature": signature, "doc": doc}
+    if inspect.isfunction(function) and _MODE in vars(function):
+        offer["mode"] = vars(function)[_MODE]
+    return offer
 
 
 def _for_asyncio(work: Callable[[], Any]) -> Any:
@@ -219,18 +229,3 @@ def _returned(call: HostCall, result: object) -> Return:
         return Return("value", pickled(result, f"The result of {call.name}()"))
     except InputError as error:
         raise ValueError(str(error)) from None
-
-
-def _described(error: Exception) -> tuple[str, str, tuple[object, ...], str]:
-    """Its name, its nearest built-in class, its arguments and its message: none of our frames."""
-    base = next(kind for kind in type(error).__mro__ if vars(builtins).get(kind.__name__) is kind)
-    # In a cell, the first would be taken for the cell's own lack of memory.
-    if not issubclass(base, Exception) or issubclass(base, MemoryError | ExceptionGroup):
-        base = Exception
-    try:
-        message = str(error)[:_MAX_MESSAGE_CHARS]
-    except Exception:
-        message = "<exception str() failed>"
-    is_plain = all(type(each) in (str, int) for each in error.args)
-    args = error.args if is_plain and len(message) < _MAX_MESSAGE_CHARS else (message,)
-    return type(error).__name__, base.__name__, args, message

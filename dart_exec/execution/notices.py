@@ -8,7 +8,15 @@ from dataclasses import replace
 from ..guest import clearing, values
 from ..kernels.outcome import Cause, Ending, Outcome, Recovered, Stop, worst
 from ..kernels.process.scratch import MAX_FILES
-from ..result import CellResult, Recovery, Status, followed_by, stderr_without_notice, was_stopped
+from ..result import (
+    CellResult,
+    NoValue,
+    Recovery,
+    Status,
+    followed_by,
+    stderr_without_notice,
+    was_stopped,
+)
 from ..support.terminal import as_displayed
 
 _STATUSES = {
@@ -32,6 +40,7 @@ _BEFORE = {
     Recovery.REPLAYED: "Earlier cells were run again before this one; their values may differ.",
     Recovery.RESET: LOST_BEFORE,
 }
+_CANNOT_LEAVE = "The value cannot leave the session"
 _LOST_THREADS = "Threads that earlier cells had started have ended."
 
 
@@ -83,19 +92,26 @@ def after_unseen(result: CellResult, unseen: CellResult) -> CellResult:
 
 
 def with_value(result: CellResult, outcome: Outcome) -> CellResult:
-    """The result of an evaluated cell. If the value is refused here, the cell has failed."""
-    if (
-        result.status is not Status.OK
-        or not isinstance(outcome.end, Ending)
-        or not outcome.end.data
-    ):
-        return result
+    """The result of an evaluated cell. If its value passes a limit or is forged, it has failed."""
+    end = outcome.end
+    if result.status is not Status.OK or not isinstance(end, Ending):
+        return replace(
+            result, no_value=NoValue(f"The cell failed: {result.error or result.notice}")
+        )
+    if end.no_value:
+        return replace(result, no_value=NoValue(f"{_CANNOT_LEAVE}: {end.no_value}.", end.text))
+    if not end.data:
+        why = "does not end in an expression" if end.exit_code is None else "exited"
+        return replace(result, no_value=NoValue(f"The cell {why}."))
     try:
-        return replace(result, value=values.decode(outcome.end.data))
+        return replace(result, value=values.decode(end.data))
+    except values.Unavailable as error:
+        return replace(result, no_value=NoValue(f"{_CANNOT_LEAVE}: {error}.", end.text))
     except ValueError as error:
-        line = f"ValueError: The value cannot leave the session: {error!s:.200}"
+        line = f"ValueError: {_CANNOT_LEAVE}: {error!s:.200}"
         end = Ending("error", "ValueError", line, line + "\n", images=result.images)
-        return to_result(outcome._replace(end=end))
+        outcome = outcome._replace(end=end)
+        return with_value(to_result(outcome), outcome)
 
 
 def _sentences(outcome: Outcome, overall: Recovered | None) -> Iterator[str]:

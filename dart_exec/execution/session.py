@@ -122,7 +122,7 @@ class Session:
     def evaluate(self, code: str, timeout: float | None = None) -> CellResult:
         """As `run`, but the last expression is not shown: it is the result's `value`.
 
-        Plain data and numeric numpy arrays come as they are, and anything else as its text.
+        If it is not plain data, or the cell does not get to it, `no_value` says so.
         """
         result: CellResult = self._handle.wait(self._cell(Evaluate, code, timeout))
         return result

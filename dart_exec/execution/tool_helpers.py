@@ -6,7 +6,7 @@ from typing import Any
 from ..config import CodeExecCfg
 from ..dialects.calls import TOOL_NAME
 from ..result import CellResult, Status
-from .host_functions import Finish
+from .host_functions import Finish, with_mode
 from .shared import shared_executor
 
 RUN_PYTHON_TOOL: dict[str, Any] = {
@@ -56,12 +56,13 @@ def run_python(code: str, timeout: float = 20) -> str:
 def execute_with_timeout(code: str, timeout: float = 10) -> tuple[Any, str | None]:
     """Run `code` in a new session. Returns (its variable `answer`, None), or (None, what failed).
 
-    Plain data comes back as itself, as from `Session.evaluate`, and anything else as its `str`.
+    Built-in data, a `Fraction`, a `Decimal` and numpy's numbers and numeric arrays come back as
+    themselves. Anything else, such as a sympy number or a date, comes back as its `str`.
     """
     with shared_executor(math_config()).session() as session:
         result = session.run(code, timeout)
         if result.status is Status.OK:
-            session.functions["_report"] = _report
+            session.functions["_report"] = with_mode(_report, "basic")
             result = session.run(_REPORT_CELL, timeout)
     return (result.value, None) if result.finished else (None, _failure(result, timeout))
 

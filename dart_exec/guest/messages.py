@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict
 
 MAX_TRACEBACK_CHARS = 100_000
+MAX_TEXT_CHARS = 100_000
+"""Of the text that stands in for a value."""
 MAX_IMAGES = 1000
 
 
@@ -96,7 +98,10 @@ class ExecOrder(TypedDict):
 
 
 FunctionOffer = dict[str, str]
-"""The `name`, `signature` and `doc` of one of the caller's functions, which cells may call."""
+"""The `name`, `signature` and `doc` of one of the caller's functions, which cells may call.
+
+Its `mode`, if it has one, is described at `execution.host_functions.with_mode`.
+"""
 
 
 class CellOrder(TypedDict):
@@ -203,6 +208,8 @@ class EndReport(TypedDict, total=False):
     images: list[str]
     spawned: bool
     data: bytes
+    text: str
+    no_value: str
 
 
 class CallReport(TypedDict):

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..errors import ConfigError
 from ..execution.executor import Executor
+from ..result import CellResult
 from .common import ExecutorLike, executor_for
 
 
@@ -24,10 +25,12 @@ def converted(value: Any, convert: Callable[[Any], Any]) -> Any:
     return convert(value)
 
 
-def printable(value: Any) -> Any:
-    """The value, or a message if `str` fails on it. The frameworks call `str`, and would crash."""
+def printable(result: CellResult) -> Any:
+    """The cell's value for the model to see, or its text if it could not leave the session."""
+    if result.no_value:
+        return result.no_value.text or None
     try:
-        str(value)
-    except ValueError:
-        return "The value has an integer that is too long to be shown. Use print() to see it."
-    return value
+        str(result.value)  # The frameworks call it, and would crash.
+    except Exception:
+        return "The value cannot be shown, perhaps since an integer in it is too long. Use print()."
+    return result.value

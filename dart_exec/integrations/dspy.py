@@ -8,12 +8,13 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Mapping
+from fractions import Fraction
 from typing import Any, NoReturn, Self
 
 import pydantic
 
 from ..errors import DartExecError, ExecutorError
-from ..execution.host_functions import Finish, Function, waiting_sessions
+from ..execution.host_functions import Finish, Function, waiting_sessions, with_mode
 from ..result import CellResult, Recovery, Status, followed_by
 from ..support.own_loop import wait_for
 from .agents import converted, printable, stateful_executor
@@ -37,7 +38,8 @@ class Interpreter:
         " import the standard library and installed packages such as numpy, scipy and sympy, and"
         " write files in the working directory. Variables are kept between executions. If the last"
         " line is an expression with a value, you see that value in place of what was printed."
-        " Pass only plain data (numbers, strings, lists, dicts) to tools and to SUBMIT."
+        " Pass only plain data (numbers, strings, lists, dicts, dates, DataFrames) to tools and to"
+        " SUBMIT."
     )
 
     def __init__(
@@ -109,9 +111,9 @@ class Interpreter:
             is_syntax = result.exception in _SYNTAX_ERRORS
             kind = SyntaxError if is_syntax else self._dspy.CodeExecutionError
             raise kind(self._cfg.render(result))
-        if result.value is None:
+        if (value := printable(result)) is None:
             return self._cfg.render(result) or None
-        value = _json_or_text(printable(result.value))
+        value = _json_or_text(value)
         return followed_by(str(value), result.notice) if result.notice else value
 
     def _fail(self, error: Exception) -> NoReturn:
@@ -155,7 +157,7 @@ def _bridged(tool: Function) -> Function:
         result = tool(*converted(args, _for_dspy), **converted(kwargs, _for_dspy))
         return converted(wait_for(result) if inspect.isawaitable(result) else result, _for_cell)
 
-    return call
+    return with_mode(call, "reserved")
 
 
 def _for_cell(value: Any) -> Any:
@@ -172,7 +174,9 @@ def _for_cell(value: Any) -> Any:
 def _for_dspy(value: Any) -> Any:
     """Convert numpy values to plain ones, since DSPy checks arguments against JSON's types."""
     numpy = sys.modules.get("numpy")
-    return value.tolist() if numpy and isinstance(value, numpy.ndarray | numpy.generic) else value
+    is_numpys = numpy and isinstance(value, numpy.ndarray | numpy.generic)
+    # A time in nanoseconds would become a bare integer.
+    return value.tolist() if is_numpys and value.dtype.kind not in "Mm" else value
 
 
 def _json_or_text(value: Any) -> Any:
@@ -180,5 +184,6 @@ def _json_or_text(value: Any) -> Any:
     try:
         json.dumps(value)
     except TypeError:
-        return repr(value)
+        # A rational of sympy's arrives as a `Fraction`, and the model knows it as 1/2.
+        return str(value) if isinstance(value, Fraction) else repr(value)
     return value

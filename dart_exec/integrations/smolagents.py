@@ -4,36 +4,13 @@ import importlib
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from ..execution.host_functions import Finish, Function
+from ..execution.host_functions import Finish, Function, with_mode
 from ..execution.session import Session
 from ..result import CellResult, Recovery, Status, followed_by, stderr_without_notice
 from .agents import converted, printable, stateful_executor
 from .common import ExecutorLike
 
 __all__ = ["PythonExecutor"]
-
-_PIXEL_BYTES = {"L": 1, "LA": 2, "I;16": 2, "RGB": 3, "RGBA": 4, "CMYK": 4, "I": 4, "F": 4}
-
-# An image leaves as raw pixels, so that the caller runs no decoder on what a cell has made.
-_PREAMBLE = f'''
-def final_answer(*args, **kwargs):
-    """Give the final answer. Nothing after this call runs."""
-    import sys
-
-    pil = sys.modules.get("PIL.Image")
-
-    def packed(value):
-        if type(value) in (list, tuple):
-            return type(value)(map(packed, value))
-        if type(value) is dict:
-            return {{key: packed(item) for key, item in value.items()}}
-        if pil and isinstance(value, pil.Image):
-            image = value if value.mode in {list(_PIXEL_BYTES)} else value.convert("RGBA")
-            return {{"$image": [image.mode, *image.size, image.tobytes()]}}
-        return value
-
-    _final_answer(*packed(args), **packed(kwargs))
-'''
 
 
 class PythonExecutor:
@@ -70,8 +47,7 @@ class PythonExecutor:
         """Let cells call these tools and managed agents, which run in the caller."""
         functions = {name: _bridged(tool) for name, tool in tools.items()}
         if "final_answer" in functions:
-            del functions["final_answer"]
-            functions["_final_answer"] = _finishing(tools["final_answer"])
+            functions["final_answer"] = _finishing(tools["final_answer"])
         self._opened().functions = functions
 
     def __call__(self, code_action: str) -> Any:
@@ -88,7 +64,7 @@ class PythonExecutor:
             self._logs = self._cfg.render(CellResult(Status.OK, result.stdout))
             raise self._smolagents.InterpreterError(self._cfg.render(replace(result, stdout="")))
         self._logs = followed_by("", self._cfg.render(result))
-        output = result.value if result.finished else printable(result.value)
+        output = result.value if result.finished else printable(result)
         return self._smolagents.CodeOutput(output, self._logs, result.finished)
 
     def cleanup(self) -> None:
@@ -106,7 +82,7 @@ class PythonExecutor:
 
     def _opened(self) -> Session:
         if not self._session:
-            self._session = self._executor.session(keep_results=False, preamble=_PREAMBLE)
+            self._session = self._executor.session(keep_results=False)
         return self._session
 
 
@@ -115,34 +91,20 @@ def _bridged(tool: Any) -> Function:
         return converted(tool(*args, **kwargs), _for_cell)
 
     call.__doc__ = getattr(tool, "description", tool.__doc__)
-    return call
+    return with_mode(call, "reserved")
 
 
 def _finishing(tool: Function) -> Function:
     def finish(*args: object, **kwargs: object) -> NoReturn:
-        answer = tool(*_with_images(args), **_with_images(kwargs))
+        """Give the final answer. Nothing after this call runs."""
+        answer = tool(*args, **kwargs)
         str(answer)  # The agent does this too, where an integer that is too long would end the run.
         raise Finish(answer)
 
-    return finish
+    return with_mode(finish, "reserved")
 
 
 def _for_cell(value: Any) -> Any:
     """Unwrap smolagents' types, since an `AgentImage` loses its image when it is pickled."""
     wrapper = importlib.import_module("smolagents.agent_types").AgentType
     return value.to_raw() if isinstance(value, wrapper) else value
-
-
-def _with_images(value: Any) -> Any:
-    """Undoes the preamble's packing. A cell can forge it, so the size must fit the pixels."""
-    match value:
-        case {"$image": [str(mode), int(width), int(height), bytes(pixels)]}:
-            size = width * height * _PIXEL_BYTES.get(mode, 0)
-            if min(width, height, size) < 1 or size != len(pixels):
-                raise ValueError("The image is empty, or its pixels do not fit its mode and size.")
-            return importlib.import_module("PIL.Image").frombytes(mode, (width, height), pixels)
-        case list() | tuple():
-            return type(value)(map(_with_images, value))
-        case dict():
-            return {key: _with_images(item) for key, item in value.items()}
-    return value

@@ -17,6 +17,8 @@ class Ending(NamedTuple):
         status: `ok`, `error` or `memory`; or `needs_shell` if the cell has not been run.
         spawned: Whether the session may have other threads or processes.
         data: The value of a cell that was evaluated, as `guest.values` encodes it.
+        text: How that value is shown, if it cannot cross or the caller may be unable to rebuild it.
+        no_value: Why it cannot cross.
     """
 
     status: str
@@ -27,6 +29,8 @@ class Ending(NamedTuple):
     images: tuple[bytes, ...] = ()
     spawned: bool = True
     data: bytes = b""
+    text: str = ""
+    no_value: str = ""
 
 
 class Calling(NamedTuple):
@@ -47,7 +51,7 @@ def parse_report(report: dict[str, Any]) -> Ending | Calling:
         str.encode(call.name)
         return call._replace(spawned=bool(call.spawned))
     end = Ending(**report)
-    for text in (end.exception, end.error, end.traceback):
+    for text in (end.exception, end.error, end.traceback, end.text, end.no_value):
         str.encode(text)
     if (
         kind != "ended"

@@ -113,6 +113,8 @@ def test_tools_are_read_at_each_cell_and_may_open_interpreters(executor):
         assert (
             interpreter.execute("""['fetch' in dir(), nested("'row' in dir()")]""") == [False] * 2
         )
+        assert interpreter.execute("SUBMIT = nested = range(2); nested") == "range(0, 2)"
+        assert interpreter.execute("nested('import sympy; sympy.S.Half')") == "1/2"
         assert interpreter.execute("SUBMIT(1)") == dspy.FinalOutput({"output": 1})
         assert interpreter.execute("pass") is None
         with pytest.raises(SyntaxError):

@@ -84,27 +84,34 @@ def test_the_model_sees_its_mistakes_and_goes_on(executor):
         "final_answer(object())",
         "10 ** 5000",
         "final_answer(10 ** 5000)",
-        "_final_answer({'$image': ['RGB', 50_000, 50_000, b'abc']})",
+        "final_answer = rate = 0; [range(3)]",
         "try:\n    final_answer(rate.__doc__)\nexcept Exception:\n    pass\n1 / 0",
     ]
     with agent_on(executor, *cells, tools=[rate]) as agent:
         assert agent.run("Q") == "Euros for one unit of a currency."
-    tool, answer, value, number, image, _ = agent.memory.steps[1:]
+    tool, answer, value, number, text, _ = agent.memory.steps[1:]
     assert tool.observations == "Execution logs:\nbefore"
     assert str(tool.error).endswith("KeyError: 'GBP'")
     assert "object is not plain data" in str(answer.error)
     assert "too long" in value.observations and "digits" in str(number.error)
-    assert "do not fit" in str(image.error)
+    assert text.observations.endswith("[range(0, 3)]")
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "I;16", "RGB", "RGBA", "CMYK", "I", "F", "P", "1"])
 def test_an_image_goes_in_and_comes_out(mode):
     image = Image.linear_gradient("L").resize((3, 5)).convert(mode)
-    expected = image.convert("RGBA") if mode in ("P", "1") else image
     with agent_on("agent", "final_answer(image)", "final_answer(answer={'all': [image]})") as agent:
         answer = agent.run("Q", additional_args={"image": smolagents.AgentImage(image)})
-        assert answer.to_raw() == expected
-        assert agent.run("Again.") == {"all": [expected]}
+        assert answer.to_raw() == image
+        assert agent.run("Again.") == {"all": [image]}
+
+
+def test_a_name_that_a_step_assigns_to_is_the_tool_again_in_the_next():
+    ours = PythonExecutor()
+    ours.send_tools({"photo": lambda: Image.new("P", (4, 3)), "width": lambda image: image.width})
+    assert ours("width = width(photo()); width").output == 4
+    assert ours("width(photo())").output == 4
+    ours.cleanup()
 
 
 def test_variables_last_until_cleanup(executor):

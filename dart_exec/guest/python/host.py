@@ -1,17 +1,16 @@
 """The caller's functions as a cell sees them: stubs that send each call to the supervisor."""
 
 import _signal
-import builtins
 import inspect
 import os
 import pickle
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, assert_never
 
-from .. import values, wire
+from .. import exceptions, values, wire
 from ..messages import CallReport, FunctionOffer, NotebookOrder, ReturnOrder
 
 _ALL_SIGNALS = _signal.valid_signals()
@@ -74,32 +73,33 @@ class Host:
         return not isinstance(error, Exception) or isinstance(error.__cause__, CellFinished)
 
     def _bind(self, offers: dict[str, FunctionOffer]) -> None:
-        """A name that a cell has assigned to stays the cell's, unless its function has changed."""
+        """A name that a cell has assigned to stays the cell's, unless reserved or offered anew."""
         for name, (offer, stub) in list(self._bound.items()):
             if offers.get(name) != offer:
                 del self._bound[name]
                 if self._names.get(name) is stub:
                     del self._names[name]
         for name, offer in offers.items():
-            if name not in self._bound:
+            if is_new := name not in self._bound:
                 self._bound[name] = offer, self._stub(offer)
+            if is_new or offer.get("mode") == "reserved" or name not in self._names:
                 self._names[name] = self._bound[name][1]
-            self._names.setdefault(name, self._bound[name][1])
 
     def _stub(self, offer: FunctionOffer) -> Callable[..., Any]:
         def stub(*args: object, **kwargs: object) -> Any:
-            return self._call(offer["name"], args, kwargs)
+            return self._call(offer, args, kwargs)
 
         stub.__name__ = stub.__qualname__ = offer["name"]
         stub.__module__, stub.__doc__ = "__main__", offer["doc"] or None
         vars(stub)["__signature__"] = _Signature.showing(offer["signature"])
         return stub
 
-    def _call(self, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+    def _call(self, offer: FunctionOffer, args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:
+        name = offer["name"]
         if os.getpid() != self._pid:
             raise RuntimeError(f"{name}() cannot be called from a child process. Use a thread.")
         try:
-            data = values.encode([list(args), kwargs])
+            data = values.encode([list(args), kwargs], only_basic=offer.get("mode") == "basic")
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"An argument of {name}() cannot leave the session: {error}") from None
@@ -115,7 +115,7 @@ class Host:
             case "value":
                 return self._result(name, answer.get("data", b""))
             case "error":
-                raise _exception(*pickle.loads(answer.get("data", b"")))
+                raise exceptions.rebuild(pickle.loads(answer.get("data", b"")))
             case "finish":  # Any other thread ends on `SystemExit` without printing a traceback.
                 raise CellFinished if is_main else SystemExit
             case "interrupt":
@@ -176,13 +176,3 @@ def _on_another_thread(work: Callable[[], ReturnOrder]) -> ReturnOrder:
 
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(work).result()
-
-
-def _exception(name: str, base_name: str, args: tuple[object, ...], message: str) -> Exception:
-    """One with the name and message of the caller's, and the nearest built-in class as its base."""
-    base = getattr(builtins, base_name, Exception)
-    with suppress(TypeError):
-        if name == base_name and str(error := base(*args)) == message:
-            return error
-    kind: Any = type(name, (base,), {"__module__": "builtins", "__str__": lambda self: message})
-    return kind.__new__(kind, *args)  # type: ignore[no-any-return]

@@ -29,6 +29,7 @@ from ..linux import libc
 from ..linux.confine import Reserve
 from ..linux.held_files import Move
 from ..messages import (
+    MAX_TEXT_CHARS,
     MAX_TRACEBACK_CHARS,
     CellOrder,
     EndReport,
@@ -337,12 +338,20 @@ class Notebook:
 
     def _report_value(self, value: object) -> None:
         try:
-            try:
-                self._end["data"] = values.encode(value)
-            except TypeError:
-                self._end["data"] = values.encode(self.format(value))
+            self._end["data"] = data = values.encode(value)
+            if not values.may_be_unavailable(data):
+                return
+        except TypeError as error:
+            self._end["no_value"] = wire.valid_text(tracebacks.clipped(str(error)))
         except ValueError as error:
             raise ValueError(f"The value cannot leave the session: {error}") from None
+        try:
+            text = self.format(value) or ""
+        except Exception:
+            if "data" not in self._end:  # As under `run`, a value that cannot be shown is an error.
+                raise
+        else:
+            self._end["text"] = wire.valid_text(tracebacks.clipped(text, MAX_TEXT_CHARS))
 
     def _show_other_figures(self, pyplot: Any) -> None:
         """Show the figures of a backend such as Agg, which models choose by habit."""

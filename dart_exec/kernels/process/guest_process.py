@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple, Protocol, TypeVar
 
-from ...guest.messages import MAX_TRACEBACK_CHARS
+from ...guest.messages import MAX_TEXT_CHARS, MAX_TRACEBACK_CHARS
 from ..base import Limits
 from ..outcome import Calling, Cause, Ending, Stop
 from ..sandbox import listener
@@ -93,7 +93,8 @@ class GuestProcess:
     @classmethod
     async def start(cls, origin: Origin, limits: Limits, folder: Folder) -> "GuestProcess":
         with ExitStack() as always, ExitStack() as on_failure:
-            channel = Channel(2**16 + 12 * MAX_TRACEBACK_CHARS + 2 * limits.max_image_bytes)
+            n_chars = MAX_TRACEBACK_CHARS + MAX_TEXT_CHARS
+            channel = Channel(2**16 + 12 * n_chars + 2 * limits.max_image_bytes)
             on_failure.callback(channel.close)  # A kernel that has been forked sees it, and exits.
             capture = Capture(limits.max_output_bytes)
             on_failure.callback(capture.close)

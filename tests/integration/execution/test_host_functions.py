@@ -3,9 +3,13 @@
 import asyncio
 import contextvars
 import itertools
+import json
+import subprocess
 import threading
 import time
+import urllib.error
 
+import pydantic
 import pytest
 from support import SPIN, cells_processes, eventually, linux_only, printed
 
@@ -128,6 +132,69 @@ def test_its_exception_is_an_ordinary_one_without_our_frames(default, function, 
         assert (result.status, result.error[: len(error)]) == ("error", error)
         assert result.traceback.count("File ") == 1
         assert printed(session, f"try: f()\nexcept {base}: print('caught')") == "caught"
+
+
+class NoSuchRow(KeyError, json.JSONDecodeError):
+    def __init__(self):
+        self.row, self.token = 7, "secret"
+
+
+def raising(error):
+    def function():
+        raise error
+
+    return function
+
+
+@pytest.mark.parametrize(
+    ("function", "handler", "expression", "expected"),
+    [
+        (
+            lambda: json.loads("[1,"),
+            " json.JSONDecodeError",
+            "e.pos, e.msg",
+            (3, "Expecting value"),
+        ),
+        (lambda: open("/no/such"), " FileNotFoundError", "e.errno, e.filename", (2, "/no/such")),  # noqa: SIM115
+        (
+            raising(subprocess.CalledProcessError(3, ["ls"])),
+            " subprocess.SubprocessError",
+            "e.returncode, str(e)",
+            (3, "Command '['ls']' returned non-zero exit status 3."),
+        ),
+        (
+            raising(urllib.error.HTTPError("http://a/?key=secret", 404, "Gone", {}, None)),
+            " urllib.error.HTTPError",
+            "e.code, 'secret' in str(vars(e)), traceback.format_exception_only(e)",
+            (404, False, ["urllib.error.HTTPError: HTTP Error 404: Gone\n"]),
+        ),
+        (
+            raising(NoSuchRow()),
+            " json.JSONDecodeError",
+            "type(e).__name__, isinstance(e, KeyError), vars(e)",
+            ("NoSuchRow", True, {"row": 7}),
+        ),
+        (
+            lambda: pydantic.TypeAdapter(int).validate_python("x"),
+            " __import__('pydantic_core').ValidationError",
+            "e.error_count()",
+            1,
+        ),
+        (
+            raising(ExceptionGroup("both", [KeyError(1)])),
+            "* KeyError",
+            "e.exceptions[0].args",
+            (1,),
+        ),
+    ],
+    ids=range(7),
+)
+def test_its_exception_is_caught_by_its_class(default, function, handler, expression, expected):
+    code = "import json, subprocess, traceback, urllib.error\n"
+    code += f"try: f()\nexcept{handler} as e: seen = {expression}\nseen"
+    with default.session(functions={"f": function}) as session:
+        result = session.evaluate(code, 60)
+    assert (result.error, result.value) == ("", expected)
 
 
 def test_an_argument_that_is_not_data_is_a_type_error(default):

@@ -9,6 +9,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import ROOT, SPIN, cell, linux_only, output, printed
 
@@ -114,8 +115,36 @@ def test_values_go_in_and_come_out_and_survive_a_crash(session):
     assert (result.value, result.stdout, result.finished) == (value, "so far\n", False)
     array = session.evaluate("array * 2").value
     assert (array.dtype, array.tolist()) == (np.float32, [[2, 0], [0, 2]])
-    assert session.evaluate("n = 1").value is None
-    assert session.evaluate("[range(3)]").value == "[range(0, 3)]"
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "reason", "text"),
+    [
+        ("[range(3)]", "ok", "range is not plain data", "[range(0, 3)]"),
+        ("n = 1", "ok", "does not end in an expression", ""),
+        ("exit(0); 1", "ok", "exited", ""),
+        ("1 / 0", "error", "ZeroDivisionError", ""),
+        ("import os; os._exit(0)", "crashed", "crashed", ""),
+    ],
+)
+def test_no_value_is_told_from_none(default, code, status, reason, text):
+    with default.session() as session:
+        assert session.evaluate("None").no_value is None
+        result = session.evaluate(code)
+    assert (result.status, result.value, result.no_value.text) == (status, None, text)
+    assert reason in result.no_value.reason
+
+
+def test_a_table_is_a_value_and_an_argument_unless_the_caller_lacks_pandas(default, monkeypatch):
+    days = pd.date_range("2020-03-28", periods=3, tz="Europe/Paris")
+    table = pd.DataFrame({"day": days.date, "n": pd.array([1, None, 3])}, days)
+    with default.session(variables={"table": table}, functions={"echo": lambda x: x}) as session:
+        pd.testing.assert_frame_equal(session.evaluate("echo(table)", 60).value, table)
+        monkeypatch.setitem(sys.modules, "pandas", None)
+        result = session.evaluate("table")
+    monkeypatch.undo()
+    assert (result.status, result.value, result.no_value.text) == ("ok", None, repr(table))
+    assert "pandas" in result.no_value.reason
 
 
 def test_the_async_twins(default):
@@ -153,6 +182,7 @@ def test_a_value_past_a_limit_is_the_cells_error(default, code, why):
         assert (result.status, result.exception, result.value) == ("error", "ValueError", None)
         assert why in result.error
         assert why in result.stderr
+        assert why in result.no_value.reason
         assert session.evaluate("kept").value == 1
 
 

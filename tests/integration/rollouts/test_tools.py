@@ -90,9 +90,10 @@ def test_run_python_starts_afresh():
         ),
         ("answer = Rational(1, 2)", "1/2"),
         ("answer = [sqrt(2)]", "[sqrt(2)]"),
+        ("import datetime; answer = datetime.date(2020, 1, 2)", "2020-01-02"),
         ("other = 1", None),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_execute_with_timeout_returns_the_answer(code, expected):
     assert execute_with_timeout(code) == (expected, None)

@@ -11,7 +11,7 @@ with executor.session() as session:
 
 with executor.session() as session:
     assert session.evaluate("from collections import Counter; Counter('aab')").value == {"a": 2, "b": 1}
-    assert session.evaluate("[1, range(3)]").value == "[1, range(0, 3)]"
+    assert session.evaluate("[1, range(3)]").no_value.text == "[1, range(0, 3)]"
     assert session.evaluate("1 / 0").value is None  # Test `status` to tell this from a real None.
 
 with executor.session() as session:
