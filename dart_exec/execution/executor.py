@@ -62,7 +62,7 @@ class Executor:
             max_memory_mb: This session's limit, in place of the config's.
             keep_results: Whether `session.results` is filled. Turn it off if it may live for days.
             variables: Values to bind, by name. They are pickled now.
-            files: The contents of files to put in its folder, by name.
+            files: Files for its folder, by name: their contents, or a `Path` that cells only read.
             preamble: Code that runs silently after that, and before the first cell.
             functions: Functions of yours that its cells may call, by name.
         """

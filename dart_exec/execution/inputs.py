@@ -4,6 +4,7 @@ import keyword
 import math
 import os
 import pickle
+import stat
 from collections.abc import Mapping
 
 from ..config import CodeExecCfg
@@ -11,12 +12,13 @@ from ..dialects.calls import MAX_CELL_CHARS
 from ..errors import InputError
 from ..guest.linux.confine import MIB
 from ..guest.values import MAX_BYTES
-from ..kernels.messages import SetUp, Variables, Write
+from ..kernels.messages import LocalSetUp, SetUp, SharedFile, Variables, Write
 from ..kernels.process.files import check_name
 from ..kernels.process.scratch import MAX_FILES
+from ..kernels.shared_files import journals_of
 
 FileName = str | os.PathLike[str]
-FileContent = bytes | bytearray | memoryview | str
+FileContent = bytes | bytearray | memoryview | str | os.PathLike[str]
 
 MAX_STDIN_CHARS = 64_000_000
 _PROTOCOL = 5  # The kernel may be another Python, and each one that we support reads this.
@@ -46,7 +48,7 @@ def pack_set_up(
     files: Mapping[str, FileContent] | None,
     preamble: str,
 ) -> SetUp | None:
-    """It holds copies, so later changes to the caller's objects do not reach the session."""
+    """It holds copies of the caller's objects, and for a local session, the paths of its files."""
     if not isinstance(preamble, str):
         raise TypeError(f"The preamble must be a str, not {type(preamble).__name__}.")
     for what, given in (("variables", variables), ("files", files)):
@@ -55,11 +57,17 @@ def pack_set_up(
     if not (variables or files or preamble):
         return None
     packed = pack_variables(variables) if variables else None
-    writes = tuple(pack_file(cfg, name, content) for name, content in (files or {}).items())
-    if len(writes) > MAX_FILES:
-        raise InputError(f"The set-up has {len(writes):,} files; the limit is {MAX_FILES:,}.")
-    _check_size("The set-up's files", sum(len(each.data) for each in writes), MAX_BYTES)
-    return SetUp(packed, writes, str.__str__(preamble))
+    if len(files := files or {}) > MAX_FILES:
+        raise InputError(f"The set-up has {len(files):,} files; the limit is {MAX_FILES:,}.")
+    shared, writes, size = [], [], 0
+    for name, content in files.items():
+        if isinstance(content, os.PathLike) and not cfg.remote:
+            shared.append(SharedFile(file_name(name), _real_file(name, content)))
+        else:
+            writes.append(pack_file(cfg, name, content))
+            _check_size("The set-up's files", size := size + len(writes[-1].data), MAX_BYTES)
+    fields = packed, tuple(writes), str.__str__(preamble)
+    return LocalSetUp(*fields, tuple(shared)) if shared else SetUp(*fields)
 
 
 def pack_variables(variables: Mapping[str, object]) -> Variables:
@@ -75,12 +83,36 @@ def pack_variables(variables: Mapping[str, object]) -> Variables:
 
 
 def pack_file(cfg: CodeExecCfg, name: FileName, content: FileContent) -> Write:
-    if not isinstance(content, FileContent):
-        raise TypeError(f"The file {name!r} must be bytes or a str, not {type(content).__name__}.")
-    data = content.encode() if isinstance(content, str) else bytes(content)
     limit = min(MAX_BYTES, (cfg.max_file_mb or MAX_BYTES) * MIB)
-    _check_size(f"The file {name!r}", len(data), limit, "" if limit == MAX_BYTES else "max_file_mb")
+    what, setting = f"The file {name!r}", "" if limit == MAX_BYTES else "max_file_mb"
+    if isinstance(content, os.PathLike):
+        _check_size(what, os.path.getsize(path := _real_file(name, content)), limit, setting)
+        if journals := journals_of(path):
+            raise InputError(f"{what} lacks what is in {journals[0]!r}. Close the database first.")
+        with open(path, "rb") as file:
+            data = file.read()
+    elif isinstance(content, bytes | bytearray | memoryview | str):
+        data = content.encode() if isinstance(content, str) else bytes(content)
+    else:
+        raise TypeError(f"{what} must be bytes, a str or a Path, not {type(content).__name__}.")
+    _check_size(what, len(data), limit, setting)
     return Write(file_name(name), data)
+
+
+def _real_file(name: FileName, given: os.PathLike[str]) -> str:
+    """Its path without links, which stays right if the caller changes its working folder."""
+    what = f"The file {name!r} cannot be read from {os.fspath(given)!r}"
+    try:
+        mode = os.stat(path := os.fsdecode(os.path.realpath(given))).st_mode
+    except (OSError, ValueError) as error:
+        raise InputError(f"{what}: {getattr(error, 'strerror', error)}.") from None
+    if not stat.S_ISREG(mode):
+        raise InputError(f"{what}: that is a folder, or something else that is no regular file.")
+    if not os.access(
+        path, os.R_OK
+    ):  # Closing it after a trial would drop the caller's locks on it.
+        raise InputError(f"{what}: Permission denied.")
+    return path
 
 
 def file_name(name: FileName) -> str:

@@ -144,7 +144,7 @@ class ForkServer:
         """This runs in a namespace's first process, and returns only in its kernel."""
         line = fds.pop()
         if self._mounts:
-            namespaces.change_root(order["folders"])
+            namespaces.change_root(order["folders"], order["linked"])
         if self._fork():
             for fd in (*fds, self._channel.detach()):
                 os.close(fd)

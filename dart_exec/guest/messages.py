@@ -57,6 +57,8 @@ class KernelOrder(TypedDict):
     max_memory_mb: int | None
     spare_bytes: int
     folders: NotRequired[list[str]]
+    linked: NotRequired[list[str]]
+    """The files outside its folders that only this kernel may read."""
 
 
 class ServerOrder(TypedDict):

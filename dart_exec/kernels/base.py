@@ -90,6 +90,11 @@ class SandboxPolicy:
         """Whether mounts close the files, since there is no Landlock."""
         return self.has_namespaces and not self.landlock_abi
 
+    @property
+    def protects_readable_files(self) -> bool:
+        """Whether a cell can change nothing of a file that it may read, its mode and times too."""
+        return self.has_own_root or bool(self.landlock_abi and self.has_seccomp)
+
 
 @dataclass(frozen=True, slots=True)
 class Kernelspec:

@@ -43,6 +43,7 @@ from .messages import (
 from .process.family import Turn
 from .process.scratch import Folder
 from .runner import Runner
+from .shared_files import SharedFiles
 from .supervised_session import SupervisedSession
 
 _log = logging.getLogger(__name__)
@@ -82,6 +83,7 @@ class Caller(asyncio.Protocol):
                 self._handle(*message)
             else:
                 self._launcher = self._launcher_for(message)
+                self._shared_files = SharedFiles(message.plan, message.prefix)
                 self._hello, self._workers = message, asyncio.Semaphore(message.workers)
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -170,5 +172,5 @@ class Caller(asyncio.Protocol):
         limits = plan.limits
         if opening.max_memory_mb != limits.max_memory_mb:
             limits = replace(limits, max_memory_mb=opening.max_memory_mb)
-        workspace = Workspace(self._launcher, folder, limits, opening.libraries)
+        workspace = Workspace(self._launcher, folder, limits, opening.libraries, self._shared_files)
         return SupervisedSession(Runner(kind, workspace, opening))

@@ -19,6 +19,7 @@ from .outcome import Calling, Ending, Stop, parse_report
 from .process.channel import BrokenChannel
 from .process.guest_process import CancelToken, GuestProcess
 from .process.scratch import Folder
+from .shared_files import SharedFiles
 
 _INTERRUPT_SECONDS = 0.5
 _CALL_SECONDS = 0.001
@@ -37,6 +38,7 @@ class Workspace:
     folder: Folder
     limits: Limits
     libraries: tuple[str, ...] | None
+    shared_files: SharedFiles
 
     @property
     def plan(self) -> Plan:

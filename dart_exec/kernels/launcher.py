@@ -75,11 +75,12 @@ class Launcher:
             with ExitStack() as handed_over:
                 more_fds = []
                 if self._rules:
-                    more_fds.append(ruleset := self._rules.ruleset(folders))
+                    more_fds.append(ruleset := self._rules.ruleset(folders, folder.linked))
                     handed_over.callback(os.close, ruleset)
                 if init := Init() if self._has_namespaces else None:
                     more_fds.append(handed_over.enter_context(init.channel.far_end).fileno())
-                ready = await server.ask({**order, "folders": folders}, line, [*fds, *more_fds])
+                whole: KernelOrder = {**order, "folders": folders, "linked": list(folder.linked)}
+                ready = await server.ask(whole, line, [*fds, *more_fds])
             # These pids can be trusted: no untrusted code has run yet.
             if not init:
                 return NewKernel(ServedGroup(ready["pid"], server), ready["rss"])

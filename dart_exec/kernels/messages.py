@@ -42,6 +42,25 @@ class SetUp:
 
 
 @dataclass(frozen=True)
+class SharedFile:
+    """Let the session read the file at `path`, which has no links in it, under this name."""
+
+    name: str
+    path: str
+
+
+@dataclass(frozen=True)
+class LocalSetUp(SetUp):
+    """A set-up that names files of this machine.
+
+    It is a class of its own, which the protocol between machines lacks, so that no client can name
+    a file of a server's.
+    """
+
+    shared: tuple[SharedFile, ...] = ()
+
+
+@dataclass(frozen=True)
 class Open:
     """Introduces a session, before its first request. It gets no event, and may be repeated.
 

@@ -39,9 +39,7 @@ class Runner:
         self._kind, self._workspace, self._plan = kind, workspace, workspace.plan
         self.folder = workspace.folder
         set_up = opening.set_up or SetUp()
-        self.files = SessionFiles(
-            self.folder, set_up.files, workspace.limits.max_scratch_mb, opening.has_lost_state
-        )
+        self.files = SessionFiles(workspace, set_up, opening.has_lost_state)
         self._set_up_steps = [*self._plan.set_up, *_steps_of(set_up, self._plan.set_up_seconds)]
         best = Fidelity.EXACT if kind.takes_snapshots else Fidelity.DOUBTFUL
         self._history, self._opening = History(best, opening.seed), opening
@@ -258,6 +256,7 @@ class Runner:
                 return kernel
             _log.warning("A snapshot was killed, and its session has lost its variables.")
             await self._reset()
+        await self.files.find_shared()
         return await self._kind.start(self._workspace, self._history, [*self._set_up_steps, step])
 
     async def _restore(self, step: Step, ticket: Ticket) -> Kernel:

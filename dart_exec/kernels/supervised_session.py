@@ -142,6 +142,7 @@ class SupervisedSession:
                 task.cancel()
             await asyncio.wait(tasks)
         await self.runner.restart()
+        self.runner.files.release_shared()
         await self.runner.folder.remove()
 
     def _forget_task(self, on_end: OnEnd, task: asyncio.Task[None]) -> None:

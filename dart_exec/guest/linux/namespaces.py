@@ -60,8 +60,9 @@ def fork_init(mounts: Mounts | None) -> int:
         ) from None
 
 
-def change_root(folders: Iterable[str]) -> None:
-    """Add a session's own folders to this copy of the root, and leave the real one for good."""
+def change_root(folders: Iterable[str], linked: Sequence[str] = ()) -> None:
+    """Add a session's own folders and files to this copy of the root, and leave the real one."""
+    _add_read_only(linked)
     own = outermost(map(os.path.realpath, folders))
     missing = [folder for folder in own if not os.path.exists(_ROOT + folder)]
     for parent in sorted({os.path.dirname(folder) for folder in missing}):
@@ -168,6 +169,21 @@ def _copy_way_to(path: str, start: str = "/") -> str:
         elif is_new:
             os.close(os.open(_ROOT + here, os.O_CREAT | os.O_WRONLY, 0))
     return here
+
+
+def _add_read_only(files: Sequence[str]) -> None:
+    missing = [path for path in files if not os.path.exists(_ROOT + path)]
+    for parent in sorted(set(map(_nearest_in_root, missing))):
+        _make_private(_ROOT + parent)
+    for path in files:
+        _mount(path, _ROOT + _copy_way_to(path), _BIND)
+        _make_read_only(_ROOT + path)
+
+
+def _nearest_in_root(path: str) -> str:
+    while not os.path.exists(_ROOT + path):
+        path = os.path.dirname(path)
+    return path
 
 
 def _make_private(folder: str) -> None:

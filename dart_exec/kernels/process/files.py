@@ -1,4 +1,4 @@
-"""Reads and writes a file in a session's folder for the caller, and never one outside it.
+"""Reads and writes a file in a session's folder for the caller, and follows no cell's link out.
 
 A cell may have made any link. So a path is resolved and checked first, and is then opened step by
 step without following links, in case a running cell swaps one in.
@@ -9,7 +9,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import PurePosixPath
 
@@ -27,10 +27,14 @@ def check_name(name: str) -> None:
         raise InputError(f"The file name {name!r:.200} is not inside the working folder.")
 
 
-def read(folder: str, name: str, max_bytes: int) -> bytes:
+def read(folder: str, name: str, max_bytes: int, linked: Collection[str] = ()) -> bytes:
+    """`linked` are the only files outside the folder to which the name may lead."""
     try:
-        with _parent_of(folder, name, make=False) as (parent, last):
-            fd = os.open(last, os.O_RDONLY | _NO_LINKS, dir_fd=parent)
+        if linked and (real := str(_resolved(folder, name))) in linked:
+            fd = os.open(real, os.O_RDONLY | _NO_LINKS)
+        else:
+            with _parent_of(folder, name, make=False) as (parent, last):
+                fd = os.open(last, os.O_RDONLY | _NO_LINKS, dir_fd=parent)
     except FileNotFoundError:
         raise MissingFile(f"The session has no file {name!r:.200}.") from None
     try:
@@ -53,7 +57,16 @@ def size(folder: str, name: str) -> int:
     return 0
 
 
-def write(folder: str, name: str, data: bytes) -> None:
+def link(folder: str, name: str, target: str) -> None:
+    make_way(folder, name)
+    with _parent_of(folder, name, make=True) as (parent, last):
+        os.symlink(target, last, dir_fd=parent)
+
+
+def write(folder: str, name: str, data: bytes, linked: Collection[str] = ()) -> None:
+    """If the name leads to one of the `linked` files, the link is replaced, and not that file."""
+    if linked and str(_resolved(folder, name)) in linked:
+        make_way(folder, name)
     with _parent_of(folder, name, make=True) as (parent, last):
         # The old file stays whole until the new one is. Nor could it be written to safely: it may
         # be a pipe, or a hard link to a file elsewhere.
@@ -86,14 +99,18 @@ def _steps_to(folder: str) -> tuple[str, str, str]:
     return str(path.parent.parent), path.parent.name, path.name
 
 
+def _resolved(folder: str, name: str) -> PurePosixPath:
+    check_name(name)
+    try:
+        return PurePosixPath(os.path.realpath(os.path.join(folder, name)))
+    except RecursionError:
+        raise InputError(f"{name!r:.200} leads through too many links.") from None
+
+
 @contextmanager
 def _parent_of(folder: str, name: str, make: bool) -> Iterator[tuple[int, str]]:
     """A descriptor of the folder that holds the file, and the file's name in it."""
-    check_name(name)
-    try:
-        real = PurePosixPath(os.path.realpath(os.path.join(folder, name)))
-    except RecursionError:
-        raise InputError(f"{name!r:.200} leads through too many links.") from None
+    real = _resolved(folder, name)
     if PurePosixPath(folder) not in real.parents:
         raise InputError(f"{name!r:.200} leads out of the session's folder, through a link.")
     *steps, last = real.relative_to(folder).parts

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import stat
 import subprocess
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import TypeVar
 from ...errors import ExecutorError
 from ...guest.cleanup import remove
 from .family import WORK, Member
-from .listing import Listing, children, measure
+from .listing import Listing, children, measure, walk
 from .trimming import Baseline
 
 T = TypeVar("T")
@@ -34,10 +35,12 @@ class Folder(Member):
     Attributes:
         surplus: The bytes over the limit that older files kept when it was trimmed. They do not
             count, so that later cells can read those files, or delete them.
+        linked: The files outside it that its cells may read, and to which its set-up's links lead.
     """
 
     def __init__(self, base: str) -> None:
         super().__init__(base)
+        self.linked: tuple[str, ...] = ()
         self._listing = Listing(0, 0, {})
         self._before_cell: Baseline | None = None
         self._disk_when_listed: tuple[int, int] | None = None
@@ -119,6 +122,8 @@ class Folder(Member):
         """Call it in the other's turn."""
         self.make()
         self.surplus, self._most_surplus = other.surplus, other._most_surplus  # noqa: SLF001
+        if _contents(self.location):
+            await in_thread(_remove_links, self.location)
         with other.out_of_reach() as source:
             command = ["cp", "-a", os.path.join(source, "."), self.location]
             done = await in_thread(lambda: subprocess.run(command, capture_output=True))
@@ -154,6 +159,13 @@ def _contents(location: str) -> list[str]:
     work = os.path.join(location, WORK)
     beside = children(location)
     return [*children(work), *(path for path in beside if path != work)] if beside else []
+
+
+def _remove_links(location: str) -> None:
+    """`cp` would write through a link that a replay has left, to a file outside the folder."""
+    for path, entry in walk([location]):
+        if entry and stat.S_ISLNK(entry.st_mode):
+            os.unlink(path)
 
 
 async def _remove(path: str) -> None:

@@ -63,13 +63,18 @@ class Rules:
         wanted += [(path, self._write) for path in write]
         self._rules = [_open_rule(path, rights)[1] for path, rights in wanted]
 
-    def ruleset(self, own_folders: Iterable[str]) -> int:
-        """Make one session's ruleset. Returns its descriptor, which the caller must close."""
+    def ruleset(self, own_folders: Iterable[str], own_files: Iterable[str] = ()) -> int:
+        """Make one session's ruleset. Returns its descriptor, which the caller must close.
+
+        The session may write in `own_folders`, and read `own_files`.
+        """
+        own = [(path, self._write, os.O_DIRECTORY) for path in own_folders]
+        own += [(path, _READ & _FILE_RIGHTS, 0) for path in own_files]
         ruleset = _new_ruleset(self._abi)
         try:
             libc.syscall_each(_ADD_RULE, ruleset, _PATH_BENEATH, self._rules)
-            for path in own_folders:
-                fd, rule = _open_rule(path, self._write, os.O_NOFOLLOW | os.O_DIRECTORY)
+            for path, rights, flags in own:
+                fd, rule = _open_rule(path, rights, os.O_NOFOLLOW | flags)
                 try:
                     libc.call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
                 finally:

@@ -94,7 +94,7 @@ def test_a_tool_takes_the_same_set_up_and_shows_its_session(default):
         ({"variables": {"a": 1, "lock": threading.Lock()}}, TypeError, "variable lock .* pickled"),
         ({"variables": {"mine": OnlyHere()}}, ConfigError, "(?s)Setting mine .*No module named"),
         ({"files": {"../up": b""}}, InputError, "not inside"),
-        ({"files": {"n": 5}}, TypeError, "bytes or a str"),
+        ({"files": {"n": 5}}, TypeError, "a str or a Path"),
         ({"files": ["data.csv"]}, TypeError, "files must be a dict"),
         ({"preamble": "1 / 0"}, ConfigError, "(?s)session's preamble .*ZeroDivisionError"),
         ({"functions": [len]}, TypeError, "a dict of them"),

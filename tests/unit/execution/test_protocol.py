@@ -44,7 +44,7 @@ FIELDS = {
     "Cancelled": "",
     "Log": "level text",
     "Outcome": "end stdout stderr seconds recovered earlier",
-    "Ending": "status exception error traceback exit_code images spawned data",
+    "Ending": "status exception error traceback exit_code images spawned data text no_value",
     "Stop": "cause limit exit_code",
     "Recovered": "way lost_threads lost",
 }
@@ -166,3 +166,13 @@ def test_a_token_is_not_quoted(monkeypatch):
 def test_an_address_given_as_a_config_points_to_the_setting(address):
     with pytest.raises(ConfigError, match="`remote`"):
         Executor(address)
+
+
+def test_no_message_can_name_a_file_of_the_other_machine():
+    shared = [{"name": "a", "path": "/data/key"}]
+    unpacker = new_unpacker()
+    unpacker.feed(msgpack.packb({"$": "SetUp", "shared": shared}))
+    assert vars(next(unpacker)) == vars(m.SetUp())
+    unpacker.feed(msgpack.packb({"$": "LocalSetUp", "shared": shared}))
+    with pytest.raises(ValueError, match="unknown kind"):
+        next(unpacker)
