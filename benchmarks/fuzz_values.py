@@ -145,7 +145,7 @@ COSTLY = {
     "frames": "many(tagged('pandas.frame',"
     " listed(['[]', *[tagged('pandas.range', '[0,0,1,null]')] * 2, '{}'])), 330 * n)",
     "timestamps": "many(tagged('pandas.timestamp', listed(['0', '\"s\"', tagged('zone',"
-    " '[\"Europe/Paris\"]')])), 9000 * n)",
+    " '[\"Europe/Paris\"]'), '0'])), 9000 * n)",
     "one run of slots": "tagged('dict', listed([str(keys := chain(19))] * 2)) if n > 1 else '0'",
 }
 # These give the whole of what is sent.

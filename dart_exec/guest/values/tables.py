@@ -21,12 +21,17 @@ _ROWS_PER_PART = 10
 _MAX_STEP_LENGTHS = 1000
 _FREQUENCY = re.compile(r"-?\d{0,18}(?![Cc]|[Bb][Hh])[A-Za-z]{1,4}(-[A-Z0-9]{1,4}){0,3}")
 """Not custom business days, nor business hours: one step of those can take any time."""
+_UNITS = ("s", "ms", "us", "ns")
 _MASKED = {"i": "IntegerArray", "u": "IntegerArray", "f": "FloatingArray", "b": "BooleanArray"}
 
 
 def take_apart(value: Any) -> Parts | None:
     pandas = sys.modules.get("pandas")
-    if not pandas or not type(value).__module__.startswith("pandas"):
+    if not pandas:
+        return None
+    if type(value).__module__.partition(".")[0] != "pandas":
+        if isinstance(value, pandas.Timestamp | pandas.Timedelta):  # As a date it loses precision.
+            raise TypeError(f"{type(value).__name__} is not plain data")
         return None
     parts = _scalar_apart(pandas, value) or _table_apart(pandas, value)
     if not parts and isinstance(value, pandas.api.extensions.ExtensionArray):
@@ -39,7 +44,7 @@ def _scalar_apart(pandas: Any, value: Any) -> Parts | None:
         case _ if value is pandas.NaT or value is pandas.NA:
             return "missing", [value is pandas.NaT]
         case pandas.Timestamp():
-            return "timestamp", [int(value.asm8.view("i8")), value.unit, value.tzinfo]
+            return "timestamp", [int(value.asm8.view("i8")), value.unit, value.tzinfo, value.fold]
         case pandas.Timedelta():
             return "timedelta", [int(value.asm8.view("i8")), value.unit]
         case pandas.Period():
@@ -111,10 +116,14 @@ def rebuild(tag: str, parts: list[Any], budget: Budget) -> object:
     match tag.removeprefix(PREFIX), *parts:
         case "missing", bool(is_time):
             return pandas.NaT if is_time else pandas.NA
-        case "timestamp", int(count), "s" | "ms" | "us" | "ns" as unit, tzinfo() | None as zone:
+        case "timestamp", int(count), str(unit), tzinfo() | None as zone, int(fold) if (
+            unit in _UNITS
+        ):
             moment = pandas.Timestamp(numpy.datetime64(count, unit))
-            return moment.tz_localize("UTC").tz_convert(zone) if zone else moment
-        case "timedelta", int(count), "s" | "ms" | "us" | "ns" as unit:
+            if zone:
+                return moment.tz_localize("UTC").tz_convert(zone)
+            return moment.replace(fold=fold) if fold else moment
+        case "timedelta", int(count), str(unit) if unit in _UNITS:
             return pandas.Timedelta(numpy.timedelta64(count, unit))
         case "period", int(ordinal), str(frequency) if _FREQUENCY.fullmatch(frequency):
             return pandas.Period(ordinal=ordinal, freq=frequency)

@@ -176,7 +176,8 @@ def _changes_its_base(kind: type) -> bool:
     for each in kind.__mro__[: kind.__mro__.index(_base_of(kind) or object)]:
         methods = [vars(each).get(name) for name in _BEHAVIOUR]
         has_code = any(isinstance(method, FunctionType) for method in methods)
-        if (has_code or vars(each).get("__slots__")) and each.__module__ != "collections":
+        is_known = each.__module__.partition(".")[0] in ("collections", "pandas")
+        if (has_code or vars(each).get("__slots__")) and not is_known:
             return True
     return False
 
