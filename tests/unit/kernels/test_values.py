@@ -290,7 +290,7 @@ REFUSED = [
     dt.datetime(2020, 1, 1, tzinfo=Summer()),
     pd.DataFrame({"a": [len]}),
     pd.Series([0, 1], dtype="Sparse[int]"),
-    type("Moment", (pd.Timestamp,), {})(1),
+    type("Span", (pd.Timedelta,), {})(1),
     type("Map", (pd.DataFrame,), {})(),
 ]
 
