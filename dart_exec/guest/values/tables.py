@@ -119,12 +119,12 @@ def rebuild(tag: str, parts: list[Any], budget: Budget) -> object:
         case "timestamp", int(count), str(unit), tzinfo() | None as zone, int(fold) if (
             unit in _UNITS
         ):
-            moment = pandas.Timestamp(numpy.datetime64(count, unit))
+            moment = pandas.Timestamp(numpy.int64(count).view(f"M8[{unit}]"))
             if zone:
                 return moment.tz_localize("UTC").tz_convert(zone)
             return moment.replace(fold=fold) if fold else moment
         case "timedelta", int(count), str(unit) if unit in _UNITS:
-            return pandas.Timedelta(numpy.timedelta64(count, unit))
+            return pandas.Timedelta(numpy.int64(count).view(f"m8[{unit}]"))
         case "period", int(ordinal), str(frequency) if _FREQUENCY.fullmatch(frequency):
             return pandas.Period(ordinal=ordinal, freq=frequency)
         case "interval", left, right, str(closed):
