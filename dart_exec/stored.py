@@ -128,11 +128,12 @@ def _resume_state_1(state: Fields) -> Fields:
 
 
 def _resume_state_2(state: Fields) -> Fields:
-    """`solve` stored its --extra-body, which may hold a key, and now stores a digest of it."""
-    if not (body := state["settings"].get("extra_body")):
-        return state
-    digest = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
-    return state | {"settings": state["settings"] | {"extra_body": digest}}
+    """Every run's task was maths. An --extra-body, which may hold a key, was stored in full."""
+    settings = {"task": "math"} | state["settings"]
+    if body := settings.get("extra_body"):
+        text = json.dumps(body, sort_keys=True)
+        settings["extra_body"] = hashlib.sha256(text.encode()).hexdigest()
+    return state | {"settings": settings}
 
 
 def _record_1(record: Fields) -> Fields:

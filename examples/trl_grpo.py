@@ -53,7 +53,7 @@ def task_with_trls_loop(model, args):
     The rollout that `score` gets has its messages, cells, results and end, but no token ids or
     counts. TRL's loop cannot restore a session that is lost, so `task_reward` then raises.
     """
-    factory = environment_factory("hermes", setup=csv_task.setup, score=csv_task.score)
+    factory = environment_factory("hermes", task=csv_task)
     return GRPOTrainer(
         model,
         args=args,
@@ -73,6 +73,6 @@ def task_with_our_loop(model, args):
         model,
         args=args,
         train_dataset=Dataset.from_list(list(csv_task.problems(4))),
-        rollout_func=rollout_func("hermes", setup=csv_task.setup, score=csv_task.score),
+        rollout_func=rollout_func("hermes", task=csv_task),
         reward_funcs=task_reward,
     )

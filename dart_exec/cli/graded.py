@@ -7,14 +7,13 @@ from typer import Argument, Option
 
 from ..datasets.io.source import open_source
 from ..datasets.jobs.grade import plan_grade
-from ..datasets.jobs.reading import described
 from ..datasets.runner.batch import Batch
 from ..datasets.runner.origin import config_for
 from ..reports import files
 from ..reports.summaries import summary_for
 from . import file_options
 from .common import Remotes, load_config, printable, say
-from .progress import follow
+from .progress import follow, show_reading
 
 RunConfig = Annotated[
     str | None,
@@ -48,8 +47,7 @@ def grade(
         cfg = load_config(config_for(source.sample, config), remote)
         summary = summary_for(source, by, cfg)
         job = plan_grade(cfg, batch, field, answer_field, problem_field, strict=strict)
-        for line in described(job.reading, source.sample):
-            say(line)
+        show_reading(job.reading, source.sample, dry_run=dry_run)
         if dry_run:
             return
         summary.rows = follow(job, source.rows(), batch, lambda row, found: summary.add(found, row))

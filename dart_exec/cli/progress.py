@@ -3,19 +3,33 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stdout
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from ..datasets.io.row import Row
+from ..datasets.jobs.reading import Reading, described
 from ..datasets.runner.batch import Batch, Processed, process
 from ..datasets.runner.job import BadRow, Job, R
+from ..errors import InputError
 from ..reports.summaries import RowCounts
 from .common import say
 
-_BAD_ROWS_SHOWN = 100
+BAD_ROWS_SHOWN = 100
+
+
+def show_reading(
+    read: Callable[[Row], Reading], sample: list[Row], *, dry_run: bool, names_unused: bool = True
+) -> None:
+    try:
+        for line in described(read, sample, names_unused=names_unused, is_whole=dry_run):
+            say(line)
+    except InputError as error:
+        if dry_run:
+            raise
+        say(str(error))  # Later rows may be sound.
 
 
 def follow(
@@ -27,18 +41,21 @@ def follow(
 ) -> RowCounts:
     """Run `job` on the rows, and call `on_record` for each row that is not bad."""
     counts, prints_lines = RowCounts(), prints_lines and not batch.output
+    data = sys.stdout.buffer
     with (
         _progress_bar(hidden=prints_lines and sys.stdout.isatty()) as advance,
+        # What a task prints must not get in among the rows.
+        redirect_stdout(sys.stderr if prints_lines else sys.stdout),
         closing(process(job, rows, batch)) as results,
     ):
         for processed in results:
             counts.add(processed)
             if prints_lines:
-                sys.stdout.buffer.write(processed.line + b"\n")
-                sys.stdout.buffer.flush()
+                data.write(processed.line + b"\n")
+                data.flush()
             if not isinstance(processed.record, BadRow):
                 on_record(processed.row, processed.record)
-            elif counts.bad <= _BAD_ROWS_SHOWN:
+            elif counts.bad <= BAD_ROWS_SHOWN:
                 say(f"{batch.source.path}, {processed.record.bad_row}")
             advance(processed)
     counts.check()

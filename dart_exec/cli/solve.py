@@ -1,7 +1,8 @@
 import os
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -10,16 +11,10 @@ from typer import Argument, Exit, Option
 from ..datasets.io.reader import COMPRESSIONS, FORMATS
 from ..datasets.io.row import Row
 from ..datasets.io.source import open_source
-from ..datasets.jobs.reading import described
 from ..datasets.jobs.samples import SolveRecord
-from ..datasets.jobs.solve import (
-    ContestResult,
-    Quota,
-    SolveJob,
-    default_temperature,
-    hold_contest,
-    plan_solve,
-)
+from ..datasets.jobs.sampling import ContestResult, Quota, Sampler, hold_contest
+from ..datasets.jobs.solve import SolveJob, default_temperature
+from ..datasets.jobs.tasks.choice import MATHS, plan_task
 from ..datasets.questions import Solver, choose_api, read_extra_body
 from ..datasets.runner.batch import Batch
 from ..datasets.templates import columns_in, read_template
@@ -40,7 +35,7 @@ from .common import (
     printable,
     say,
 )
-from .progress import follow
+from .progress import BAD_ROWS_SHOWN, follow, show_reading
 
 _SUFFIXES = "|".join(map(re.escape, [*FORMATS, *COMPRESSIONS, ".txt", ".xlsx", ".md"]))
 # Matches a name that ends in one of those suffixes, or a single word that looks like a path and not
@@ -55,6 +50,10 @@ _PATH = re.compile(
 def solve(
     question: Annotated[str, Argument(help="A question, or a file or folder of problems.")],
     more: file_options.More = None,
+    task: Annotated[
+        str,
+        Option(help="`math`, or a file or module with any of `prompt`, `setup`, `score`, `tools`."),
+    ] = MATHS,
     base_url: Annotated[
         str | None,
         Option(help="The server, such as http://localhost:8000/v1; or `OPENAI_BASE_URL`."),
@@ -162,19 +161,22 @@ def solve(
         with open_source([Path(question), *(more or ())]) as source:
             batch = Batch(source, output, overwrite, resume, shard, ray)
             summary = summary_for(source, by, cfg)
-            job = plan_solve(solver, quota, batch, field, answer_field, seed, concurrency)
-            for line in described(job.reading, source.sample):
-                say(line)
+            with redirect_stdout(sys.stderr):  # A task may print.
+                solver, planned = plan_task(task, solver, batch, field, answer_field)
+                job = SolveJob.of(Sampler(solver, planned, quota, seed, concurrency))
+                # We cannot know which columns the functions of a user's task read.
+                options = {"dry_run": dry_run, "names_unused": task == MATHS}
+                show_reading(planned.reading, source.sample, **options)
             source.check_is_readable()
             if not dry_run:
                 _show_rows(job, batch, summary)
         return
     if prompt is not None:
         columns_in(prompt, ())  # With no columns to name, this checks that it holds the question.
-    if output or resume or shard or ray or keep_correct or by or dry_run:
+    if output or resume or shard or ray or keep_correct or by or dry_run or task != MATHS:
         raise InputError(
-            "-o, --resume, --shard, --ray, --by, --dry-run and --keep-correct need a file of"
-            " problems, not one question."
+            "-o, --resume, --shard, --ray, --by, --dry-run, --task and --keep-correct need a file"
+            " of problems, not one question."
         )
     if samples == 1:
         with closing(solver.stream(question, seed, deadline)) as events:
@@ -189,18 +191,25 @@ def names_a_file(question: str) -> bool:
 
 
 def _show_rows(job: SolveJob, batch: Batch, summary: GradeSummary) -> None:
-    is_unfinished = False
+    n_unfinished = n_faults = 0
 
     def add(row: Row, record: SolveRecord) -> None:
-        nonlocal is_unfinished
-        is_unfinished |= job.is_unfinished(record)
+        nonlocal n_unfinished, n_faults
+        n_unfinished += job.is_unfinished(record)
+        n_faults += bool(record.fault)
+        if record.fault and n_faults <= BAD_ROWS_SHOWN:
+            say(f"{batch.source.path}, {record.fault}")
         summary.add(record, row)
 
     summary.rows = follow(job, batch.source.rows(), batch, add)
     for line in str(summary).splitlines():
         say(line)
-    if is_unfinished:
-        say("Backend errors are not counted as wrong. --resume tries them again.")
+    if n_faults:
+        say(f"The task failed on {n_faults:,} of the rows, which is no score.")
+    if n_unfinished > n_faults:
+        say("Backend errors are not counted as wrong.")
+    if n_unfinished:
+        say("--resume tries them again.")
         raise Exit(1)
 
 

@@ -7,8 +7,10 @@ from functools import partial
 from typing import Any, Literal
 
 from ..config import CodeExecCfg, dialect_of
+from ..config.tool_schema import tool_schema
 from ..errors import BackendError, InputError
 from ..execution.executor import Executor
+from ..execution.host_functions import Function
 from ..execution.tool_helpers import math_config
 from ..grading.answers import Found, as_number, find_answer
 from ..grading.prose import prose_of
@@ -27,9 +29,13 @@ from ..rollouts.prompts import (
 )
 from ..rollouts.rollout import End, Messages, Prompt, Rollout, as_messages
 from ..rollouts.sampling import Sampling
+from ..rollouts.tools import Toolbox
 from .templates import QUESTION, filled
 
 Api = Literal["completions", "chat", "tools"]
+
+Asked = Mapping[str, str] | Messages
+"""A problem: the texts for the placeholders of a template, or a task's own messages."""
 
 # The loop sets these fields anew for each request, or could not read the reply if they changed.
 _OWN_FIELDS = ("model", "prompt", "messages", "input", "stream", "n", "seed", "max_tokens")
@@ -81,7 +87,9 @@ class Solver:
                 " or put its text in a --template."
             )
 
-    def loop(self, executor: Executor, concurrency: int) -> RolloutLoop:
+    def loop(
+        self, executor: Executor, concurrency: int, tools: Sequence[Function] = ()
+    ) -> RolloutLoop:
         sampling = self.sampling
         # After our few-shot examples a model goes on to invent more questions, so stop it there.
         has_examples = self.template is None and self.api != "tools"
@@ -94,7 +102,13 @@ class Solver:
             stop=(NEXT_QUESTION, *sampling.stop) if has_examples else sampling.stop,
             use_code=sampling.use_code,
             concurrency=concurrency,
+            tools=tools,
         )
+
+    def tool_schemas(self, tools: Sequence[Function]) -> list[dict[str, Any]]:
+        if self.api != "tools" or not self.sampling.use_code:
+            return []
+        return [tool_schema(self.cfg), *Toolbox(tools, self.cfg).schemas]
 
     def _backend(self) -> Backend:
         client = make_client(self.base_url)
@@ -120,9 +134,11 @@ class Solver:
             prompt = self.prompt({QUESTION: question})
             yield from self.loop(executor, 1).stream(prompt, seed, deadline=deadline)
 
-    def prompt(self, values: Mapping[str, str]) -> Prompt:
+    def prompt(self, values: Asked) -> Prompt:
         """The prompt, with these texts in the placeholders of its template."""
         use_code, is_native = self.sampling.use_code, dialect_of(self.cfg).is_native
+        if isinstance(values, list):
+            return self._opening(values)
         if self.api != "tools":
             text = filled(self.template or default_template(self.cfg, use_code), values)
             return [*self._system(), *as_messages(text)] if self.system else text
@@ -131,14 +147,16 @@ class Solver:
         has_examples = self.template is None and use_code and not is_native
         return [*system, *(tool_examples(self.cfg.tool_name) if has_examples else []), asked]
 
-    def messages(self, values: Mapping[str, str], rollout: Rollout) -> Messages:
+    def messages(self, values: Asked, rollout: Rollout) -> Messages:
         """The question and the response as chat messages, without our few-shot examples."""
         return [*self._opening(values), *response_of(rollout)]
 
     def answer(self, rollout: Rollout) -> Found:
         return answer_of(rollout, self.cfg, self.api == "tools", self.strict)
 
-    def _opening(self, values: Mapping[str, str]) -> Messages:
+    def _opening(self, values: Asked) -> Messages:
+        if isinstance(values, list):
+            return [*self._system(), *values]
         return [*self._system(), *as_messages(filled(self.template or PLACEHOLDER, values))]
 
     def _system(self) -> Messages:

@@ -3,11 +3,13 @@
 import asyncio
 import inspect
 import traceback
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 from ..config import ConfigLike, dialect_of
 from ..errors import InputError
+from ..execution.host_functions import call_aside
 from ..execution.session import Session
 from ..execution.tool import as_tool
 from ..execution.workers import sessions_at_once
@@ -16,11 +18,11 @@ from ..grading.prose import prose_of
 from ..rollouts.backends.base import BackendLike
 from ..rollouts.backends.transformers import TransformersBackend
 from ..rollouts.loop import RolloutLoop
-from ..rollouts.rollout import End, Messages, Rollout, as_messages
+from ..rollouts.rollout import End, Messages, Prompt, Rollout, as_messages
 from ..support.own_loop import wait_for
 from ..support.threads import map_closing
+from ..tasks.functions import DataRow, FunctionOrPath, TaskFunctions, TaskLike
 from .common import ExecutorLike, checked, checked_backend, executor_for
-from .tasks import DataRow, FunctionOrPath, RowTask, resolved
 from .trl_attempt import TrlAttempt
 
 __all__ = ["environment_factory", "reward_func", "rollout_func", "task_reward"]
@@ -33,36 +35,65 @@ _ROLLOUTS_AT_ONCE = 64
 def environment_factory(
     config: ExecutorLike = "hermes",
     *,
+    task: TaskLike | None = None,
     setup: FunctionOrPath | None = None,
     score: FunctionOrPath | None = None,
 ) -> type:
     """For `environment_factory=`. Each rollout gets the tool with a session of its own.
 
     Args:
+        task: A module with any of `prompt`, `setup`, `score` and `tools`, or its file or name.
         setup: Returns the arguments of `Executor.session` for a row.
         score: `score(session, row, rollout)` returns the number that `task_reward` gives TRL.
     """
     executor = executor_for(config)
-    cfg, task = executor.cfg, RowTask(executor, setup, score)
+    cfg, functions = executor.cfg, TaskFunctions(task, setup=setup, score=score)
 
     class PythonEnvironment:
         """TRL offers each public method but `reset` as a tool."""
 
         def __init__(self) -> None:
-            self.dart_exec_attempt = TrlAttempt(task, {}, executor.session, cfg)
+            self.dart_exec_attempt = TrlAttempt(functions, {}, executor.session, cfg)
 
         def reset(self, /, **row: object) -> None:
             self.dart_exec_attempt.tool.close()
             self.dart_exec_attempt.raise_fault()  # In case no reward function of ours raised it.
             if trainer := _trainer_locals().get("self"):
-                _check_trainer(trainer, task)
-            self.dart_exec_attempt = TrlAttempt(task, row, wait_for(task.prepare(row)), cfg)
+                _check_trainer(trainer, functions)
+            _check_prompt(wait_for(functions.prompt(row)), row)
+            open_session = wait_for(functions.prepare(executor, row))
+            self.dart_exec_attempt = TrlAttempt(functions, row, open_session, cfg)
 
     async def call(self: Any, /, **arguments: object) -> Any:  # TRL overlaps async tools.
         return await self.dart_exec_attempt.call(arguments)
 
     setattr(PythonEnvironment, cfg.tool_name, as_tool(call, cfg, is_method=True))
+    for tool in functions.tools:
+        if hasattr(PythonEnvironment, tool.__name__):
+            raise InputError(f"A tool cannot be named {tool.__name__!r}, which is taken.")
+        setattr(PythonEnvironment, tool.__name__, _as_method(tool))
     return PythonEnvironment
+
+
+def _as_method(tool: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(tool)
+    async def method(self: object, /, **arguments: object) -> Any:
+        return await call_aside(partial(tool, **arguments))
+
+    signature = inspect.signature(tool)
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = [own, *signature.parameters.values()]
+    vars(method)["__signature__"] = signature.replace(parameters=parameters)
+    return method
+
+
+def _check_prompt(posed: Prompt | None, row: Mapping[str, Any]) -> None:
+    """TRL's own loop sends the data set's prompt, and we cannot put the task's in its place."""
+    if posed is not None and as_messages(posed) != as_messages(row.get("prompt", [])):
+        raise InputError(
+            "The task's `prompt` differs from the row's, which TRL would send. Put it in the data"
+            " set's column `prompt`, as messages, or use `rollout_func`."
+        )
 
 
 def rollout_func(
@@ -70,6 +101,7 @@ def rollout_func(
     *,
     backend: Callable[[Any], BackendLike] | None = None,
     stop: Sequence[str] = (),
+    task: TaskLike | None = None,
     setup: FunctionOrPath | None = None,
     score: FunctionOrPath | None = None,
     tools: Sequence[FunctionOrPath] = (),
@@ -78,13 +110,14 @@ def rollout_func(
 
     Args:
         backend: Makes a backend from the trainer. By default we sample the trainer's model.
+        task: A module with any of `prompt`, `setup`, `score` and `tools`, or its file or name.
         setup: Returns the arguments of `Executor.session` for a row.
         score: `score(session, row, rollout)` returns the number that `task_reward` gives TRL.
         tools: Typed functions to offer beside Python.
     """
     executor = executor_for(config)
-    dialect, task = dialect_of(executor.cfg), RowTask(executor, setup, score)
-    functions = [resolved(tool, "tools") for tool in tools]
+    dialect = dialect_of(executor.cfg)
+    functions = TaskFunctions(task, setup=setup, score=score, tools=tools)
     width = sessions_at_once(executor.cfg, _ROLLOUTS_AT_ONCE)
 
     def said(rollout: Rollout) -> Messages:
@@ -92,14 +125,18 @@ def rollout_func(
         response = rollout.messages[len(as_messages(rollout.prompt)) :]
         return [{"role": "assistant", "content": text} for text in prose_of(response, dialect)]
 
-    def attempt(loop: RolloutLoop, session: Session, row: DataRow) -> dict[str, Any]:
-        rollout = checked(loop.run(row["prompt"], session=session))
-        reward = wait_for(task.reward(session, row, rollout))
+    def attempt(
+        loop: RolloutLoop, session: Session, row: DataRow, prompt: Prompt
+    ) -> dict[str, Any]:
+        rollout = checked(loop.run(prompt, session=session))
+        reward = wait_for(functions.reward(session, row, rollout))
         ours = {"dart_exec_response": said(rollout), "dart_exec_end": rollout.end.value}
-        return rollout.for_trl() | ours | ({"dart_exec_score": reward} if score else {})
+        return (
+            rollout.for_trl() | ours | ({"dart_exec_score": reward} if reward is not None else {})
+        )
 
     def rollouts(prompts: list[Any], trainer: Any) -> dict[str, list[Any]]:
-        _check_trainer(trainer, task)
+        _check_trainer(trainer, functions)
         args = trainer.args
         loop = RolloutLoop(
             checked_backend((backend or _own_model)(trainer)),
@@ -109,15 +146,18 @@ def rollout_func(
             top_p=args.top_p,
             stop=stop,
             chat_template_kwargs=args.chat_template_kwargs,
-            tools=functions,
+            tools=functions.tools,
         )
         # The trainer's sampler has repeated each prompt `num_generations` times already.
-        rows = _rows_of(prompts) if setup or score else [{"prompt": each} for each in prompts]
+        rows = _rows_of(prompts) if functions.needs_rows else [{"prompt": each} for each in prompts]
         # All are prepared first, so that the model gets their first requests in one batch.
-        openers = _gathered(map(task.prepare, rows))
+        openers = _gathered(functions.prepare(executor, row) for row in rows)
+        posed = _gathered(map(functions.prompt, rows))
 
         def work(session: Session, n: int) -> dict[str, Any]:
-            return attempt(loop, session, rows[n])
+            return attempt(
+                loop, session, rows[n], as_messages(own) if (own := posed[n]) else prompts[n]
+            )
 
         done = list(map_closing(lambda n: openers[n](), work, range(len(rows)), width))
         return {field: [each[field] for each in done] for field in done[0]}
@@ -149,7 +189,7 @@ def _rows_of(prompts: list[Any]) -> list[DataRow]:
     return [dict(row) for row in rows]
 
 
-def _check_trainer(trainer: Any, task: RowTask) -> None:
+def _check_trainer(trainer: Any, task: TaskFunctions) -> None:
     # Ranks that share a batch each run its cells, and TRL trusts them to get the same tokens. They
     # would not from a cell that reads a clock or times out, and the gradients would be wrong.
     mesh = getattr(getattr(trainer, "accelerator", None), "parallelism_config", None)

@@ -8,14 +8,18 @@ from ..config import CodeExecCfg
 from ..execution.session import Session
 from ..execution.tool import Tool
 from ..rollouts.rollout import End, Messages, Rollout, Segment, as_messages
-from .tasks import DataRow, RowTask, variables_kept
+from ..tasks.functions import DataRow, TaskFunctions, variables_kept
 
 
 class TrlAttempt:
     """Holds a rollout's session from the environment's `reset` until the rollout is scored."""
 
     def __init__(
-        self, task: RowTask, row: DataRow, open_session: Callable[[], Session], cfg: CodeExecCfg
+        self,
+        task: TaskFunctions,
+        row: DataRow,
+        open_session: Callable[[], Session],
+        cfg: CodeExecCfg,
     ) -> None:
         self.task, self._row, self.tool = task, row, Tool(open_session, cfg)
         self._cells: list[str] = []

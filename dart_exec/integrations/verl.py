@@ -17,9 +17,9 @@ from ..execution.tool import Tool
 from ..rollouts.backends.base import Chunk, Request
 from ..rollouts.conversations.tokens import Codec
 from ..rollouts.loop import RolloutLoop
-from ..rollouts.rollout import End, Rollout
+from ..rollouts.rollout import End, Rollout, as_messages
+from ..tasks.functions import FunctionOrPath, TaskFunctions, TaskLike
 from .common import checked, executor_for, named_grader
-from .tasks import FunctionOrPath, RowTask, resolved
 
 __all__ = ["AgentLoop", "PythonTool", "compute_score"]
 
@@ -91,6 +91,7 @@ class AgentLoop:
 
     Args:
         config: A config's id or path. One executor serves all of a worker's trajectories.
+        task: A module with any of `prompt`, `setup`, `score` and `tools`, or its file or name.
         setup: Returns the arguments of `Executor.session` for a row.
         score: `score(session, row, rollout)` returns the trajectory's reward.
         tools: Typed functions to offer beside Python. Each function may be a dotted path.
@@ -103,6 +104,7 @@ class AgentLoop:
         tokenizer: Any,
         config: str = "hermes",
         *,
+        task: TaskLike | None = None,
         setup: FunctionOrPath | None = None,
         score: FunctionOrPath | None = None,
         tools: object = (),
@@ -112,8 +114,7 @@ class AgentLoop:
         self._trainer = trainer_config.config
         self._manager, self._tokenizer = server_manager, tokenizer
         self._config, self._executor = config, executor_for(config)
-        self._task = RowTask(self._executor, setup, score)
-        self._tools = [resolved(tool, "tools") for tool in _listed_tools(tools, name)]
+        self._task = TaskFunctions(task, setup=setup, score=score, tools=_listed_tools(tools, name))
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> Any:
         """Run one trajectory in a new session, and return verl's `AgentLoopOutput`."""
@@ -124,10 +125,11 @@ class AgentLoop:
             self._executor,
             max_tokens=settings.response_length,
             chat_template_kwargs=self._trainer.data.get("apply_chat_template_kwargs"),
-            tools=self._tools,
+            tools=self._task.tools,
         )
-        prompt = [dict(message) for message in row["raw_prompt"]]
-        open_session = await self._task.prepare(row)
+        posed = await self._task.prompt(row)
+        prompt = as_messages(posed) if posed else [dict(each) for each in row["raw_prompt"]]
+        open_session = await self._task.prepare(self._executor, row)
         async with open_session() as session:
             rollout = await loop.arun(prompt, session=session)
             for _ in range(_MOST_ABORTS):
@@ -180,10 +182,10 @@ class PythonTool:
     """
 
     def __init__(self, config: dict[str, Any], tool_schema: Any = None) -> None:
-        if "setup" in config or "score" in config:
+        if {"task", "setup", "score"} & set(config):
             raise ConfigError(
                 "verl's stock loop tells a tool neither its row nor its end."
-                " Give `setup` and `score` to dart_exec.integrations.verl.AgentLoop."
+                " Give `task`, `setup` and `score` to dart_exec.integrations.verl.AgentLoop."
             )
         schemas = importlib.import_module("verl.tools.schemas")
         self._response = schemas.ToolResponse

@@ -11,7 +11,7 @@ from ..dialects.dialect import Dialect
 from ..errors import InputError
 from ..result import Status
 from .problems import problems_in
-from .tally import Outcomes, Tally, majority_vote, usual_ks
+from .tally import Outcomes, Tally, majority_vote, mean_score, usual_ks
 
 _EXAMPLES = 10
 
@@ -39,6 +39,7 @@ class Comparison:
         examples: The first few problems that were `won` and `lost`.
         pass_at: A's and B's pass@k for each k, over the problems with k samples in both runs.
         majority: A's and B's share of correct majority votes. A tie counts as its mean.
+        mean_score: A's and B's mean of a task's scores. None if a file has none.
         prompt_tokens: A's and B's prompt tokens per sample. None if a file has no counts.
     """
 
@@ -53,6 +54,7 @@ class Comparison:
     examples: dict[str, list[str]] = field(repr=False)
     pass_at: dict[int, tuple[float, float]]
     majority: tuple[float, float]
+    mean_score: tuple[float | None, float | None]
     prompt_tokens: tuple[float | None, float | None]
     _having: dict[int, int] = field(repr=False)
 
@@ -63,7 +65,10 @@ class Comparison:
             lines.append(_line(f"pass@{k}", chances, ".1%"))
             if self._having[k] < self.problems:
                 lines[-1] += f"  (on {self._having[k]:,} of {self.problems:,} problems)"
-        lines.append(_line("majority vote", self.majority, ".1%"))
+        if self.mean_score == (None, None):
+            lines.append(_line("majority vote", self.majority, ".1%"))
+        else:
+            lines.append(_line("mean score", self.mean_score, ".4g"))
         lines.append(_line("prompt tokens a sample", self.prompt_tokens, ",.2f"))
         for name, *costs in zip(Score._fields[1:], self.a[1:], self.b[1:], strict=True):
             lines.append(_line(f"{name} a sample", costs, ",.2f"))
@@ -175,6 +180,7 @@ def compare_runs(a: Source, b: Source, dialect: Dialect) -> Comparison:
         examples={"won": won[:_EXAMPLES], "lost": lost[:_EXAMPLES]},
         pass_at=pass_at,
         majority=(majority_vote(in_a), majority_vote(in_b)),
+        mean_score=(mean_score(in_a), mean_score(in_b)),
         prompt_tokens=(_known(_mean(in_a, "prompt_tokens")), _known(_mean(in_b, "prompt_tokens"))),
         _having=having,
     )

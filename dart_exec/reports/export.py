@@ -87,7 +87,7 @@ class Exporter:
             return "with a broken call"
         if not any(message["role"] == "user" for message in messages):
             return "without a problem"
-        if (digest := _digest(messages)) in self._seen:
+        if (digest := _digest([record.row_digest, messages])) in self._seen:
             return "duplicate"
         if (cap := self._cap or record.quota) and self._kept[problem] >= cap:
             return "over the cap"

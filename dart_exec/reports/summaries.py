@@ -20,7 +20,7 @@ from ..grading.answers import AnswerSource
 from ..result import Status
 from ..rollouts.rollout import End
 from ..support.decoding import decoded
-from .tally import Outcomes, Tally, majority_vote, usual_ks
+from .tally import Outcomes, Tally, majority_vote, mean_score, usual_ks
 
 _NO_VALUE = "(none)"
 _Z = 1.959964
@@ -130,6 +130,11 @@ class GradeSummary:
         return majority_vote(self._graded_tallies(), self._config) if self.graded else None
 
     @property
+    def mean_score(self) -> float | None:
+        """What a task's `score` gave, averaged over the problems."""
+        return mean_score(self._graded_tallies())
+
+    @property
     def accuracy(self) -> float | None:
         """The share of correct samples, averaged over the problems."""
         return self.pass_at(1)
@@ -190,7 +195,8 @@ class GradeSummary:
         return f"{self._vote()}; problems: {self.problems:,}"
 
     def _accuracy_of_group(self) -> str:
-        return f"accuracy {self.accuracy:.1%}, {self._interval()}"
+        scored = "" if self.mean_score is None else f"mean score {self.mean_score:.4g}, "
+        return f"{scored}accuracy {self.accuracy:.1%}, {self._interval()}"
 
     def _interval(self) -> str:
         low, high = self.interval or (0, 1)
@@ -213,6 +219,8 @@ class GradeSummary:
             # One problem that a file happens to repeat must not seem to speak for all.
             if outcomes.having(k) < outcomes.total():
                 figures[-1] += f" (on {outcomes.having(k):,} of {outcomes.total():,} problems)"
+        if self.mean_score is not None:  # A score has no answer that could vote.
+            return ", ".join([*figures, f"mean score {self.mean_score:.4g}"])
         return ", ".join([*figures, self._vote()] if outcomes.most_samples > 1 else figures)
 
 

@@ -19,6 +19,7 @@ class Tally:
     Attributes:
         answered: How many samples did not end in a backend error.
         quota: How many right samples `--keep-correct` wanted, or 0.
+        scores: The sum of its samples' scores, if a task gave any.
         vote: The score of its majority vote, or None if that is yet to be counted.
     """
 
@@ -26,6 +27,7 @@ class Tally:
     graded: int = 0
     right: int = 0
     quota: int = 0
+    scores: float | None = None
     vote: float | None = None
     ballots: Ballots = field(default_factory=dict)
 
@@ -37,9 +39,17 @@ class Tally:
         for sample in record.graded:
             self.graded += 1
             self.right += bool(sample.correct)
+            if sample.score is not None:
+                self.scores = (self.scores or 0) + sample.score
             if sample.answer:
                 ballot = sample.answer, bool(sample.correct)
                 self.ballots[ballot] = self.ballots.get(ballot, 0) + 1
+
+
+def mean_score(tallies: Collection[Tally]) -> float | None:
+    """A task's score per sample, averaged over the problems. None if there are no scores."""
+    means = [tally.scores / tally.graded for tally in tallies if tally.scores is not None]
+    return math.fsum(means) / len(means) if means else None
 
 
 def majority_vote(tallies: Collection[Tally], config: ConfigLike = "python") -> float:

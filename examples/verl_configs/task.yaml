@@ -7,6 +7,5 @@
 - name: dart_exec
   _target_: dart_exec.integrations.verl.AgentLoop
   config: hermes
-  setup: csv_task.setup
-  score: csv_task.score
+  task: csv_task  # Or its file. `setup:` and `score:` take single functions.
   tools: []  # Typed functions to offer beside Python, such as [my_tools.search].

@@ -1,11 +1,7 @@
 import importlib
 import os
-import sys
 
 import pytest
-from support import ROOT
-
-sys.path.append(str(ROOT / "examples"))  # The tests import the examples.
 
 os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # On a busy machine, torch's threads wait for each other.

@@ -1,6 +1,7 @@
 """Rewards that the trainers' adapters could get wrong unnoticed. No trainer is started."""
 
 import asyncio
+import inspect
 import runpy
 import sys
 from functools import cache
@@ -259,13 +260,40 @@ def test_trl_refuses_a_task_that_it_could_not_score(executor):
 
 
 def test_trl_offers_more_tools():
-    def double(n: int) -> int:
-        """Twice the number."""
-        return 2 * n
-
     call = '<tool_call>\n{"name": "double", "arguments": {"n": 21}}\n</tool_call><|im_end|>'
     fields = trl_rollouts(Script([call, "Done."]), "hermes", tools=[double])
     assert "<tool_response>\n42\n" in tokenizer().decode(fields["completion_ids"][0])
+
+
+def double(n: int) -> int:
+    """Twice the number.
+
+    Args:
+        n: Any number.
+    """
+    return 2 * n
+
+
+def test_a_task_poses_its_own_prompt_or_is_refused(executor):
+    task = SimpleNamespace(prompt=lambda row: f"Halve {row['n']}.", score=lambda *_: 1)
+    for ids in (
+        trl_rollouts(Script(["Done."]), executor, task=task)["prompt_ids"][0],
+        verl_output(Script(["Done."]), executor, task=task).prompt_ids,
+    ):
+        assert "user\nHalve 6.<|im_end|>" in tokenizer().decode(ids)
+    environment = trl.environment_factory(executor, task=task)()
+    environment.reset(n=6, prompt=[{"role": "user", "content": "Halve 6."}])
+    with pytest.raises(InputError, match="differs from the row's"):
+        environment.reset(**ROW)
+
+
+def test_trls_loop_is_offered_a_tasks_tools(executor):
+    from transformers.utils import get_json_schema
+
+    environment = trl.environment_factory(executor, task=SimpleNamespace(tools=[double]))()
+    methods = dict(inspect.getmembers(environment, inspect.iscoroutinefunction))
+    assert get_json_schema(methods["double"]) == get_json_schema(double)
+    assert asyncio.run(methods["double"](n=21)) == 42
 
 
 def test_the_csv_example_is_not_cheated(capsys):

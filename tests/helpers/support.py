@@ -30,6 +30,15 @@ def printed(session, code, **options):
     return result.stdout.strip()
 
 
+def command(*arguments):
+    """Run a command in this process, which is quicker. Returns its messages, and lets it raise."""
+    from typer.testing import CliRunner
+
+    from dart_exec.cli import app
+
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stderr
+
+
 def cli(*arguments, **options):
     command = [sys.executable, "-m", "dart_exec", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, timeout=150, **options)

@@ -154,7 +154,10 @@ def plan_grade(
     answer_field = answer_field or batch.earlier_setting("answer_field")
     roles = RoleFinder(sample, field, answer_field, problem_field)
     field, problems = roles.response(field), None
-    has_references = any(record.reference for record in map(record_in, sample) if record)
+    records = list(filter(None, map(record_in, sample)))
+    if field == SOLVED and any(x.score is not None for each in records for x in each.rollouts):
+        raise InputError("A task has scored these samples in their sessions, which are gone.")
+    has_references = any(record.reference for record in records)
     if answer_field or field != SOLVED or not has_references:
         answer_field = roles.reference(answer_field, is_needed=True)
     if field != SOLVED and problem_field != NONE:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from textwrap import indent
 from typing import Any
 
@@ -19,18 +20,20 @@ _SHOWN_AT_EACH_END = 600
 _ROWS_TRIED = 10
 
 
-def described(read: Callable[[Row], Reading], sample: Sequence[Row]) -> list[str]:
+def described(
+    read: Callable[[Row], Reading], sample: Sequence[Row], *, names_unused: bool, is_whole: bool
+) -> list[str]:
     """The reading of the first row that is not bad, and the columns that nothing is read from."""
-    readings = [(row, _tried(read, row)) for row in sample]
-    good = [(row, reading) for row, reading in readings if isinstance(reading, dict)]
-    if not good:
-        return [f"none of the first {len(sample):,} rows can be read: {readings[0][1]}"]
+    readings = ((row, _tried(read, row)) for row in sample)
+    usable = ((row, reading) for row, reading in readings if isinstance(reading, dict))
+    if not (good := list(islice(usable, None if names_unused else 1))):
+        raise InputError(f"None of the first rows can be read. {_tried(read, sample[0])}")
     row, reading = good[0]
     lines = [f"{row.place} is read as follows."]
     for label, text in reading.items():
-        shown = _abridged(text)
+        shown = text if is_whole else _abridged(text)
         lines.append(f"{label}:\n{indent(shown, '    ')}" if "\n" in shown else f"{label}: {shown}")
-    if unused := list(_unused(read, good, "")):
+    if names_unused and (unused := list(_unused(read, good, ""))):
         lines.append(f"columns that are not used: {', '.join(map(repr, unused))}")
     return lines
 

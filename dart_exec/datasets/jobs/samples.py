@@ -37,6 +37,7 @@ class Sample(Record):
     answer: str | None
     source: AnswerSource | None = None
     correct: bool | None
+    score: float | None = None
     messages: list[dict[str, Any]] | None = None
     tokens: int | None = None
     sampled_tokens: int | None = None
@@ -57,9 +58,15 @@ class SolveRecord(Record):
     tools: list[dict[str, Any]] | None = None
     quota: int | None = None
     run: Origin | None = None
+    row_digest: str | None = None
+    """Under a user's task it tells the problem, since rows with one prompt may differ."""
+    fault: str | None = None
+    """Why samples are missing, if a function of the task has raised."""
 
     def identity(self) -> bytes | None:
         """A digest that is the same for all rows of one problem. None if the row stands alone."""
+        if self.row_digest:
+            return bytes.fromhex(self.row_digest)
         if not (problem := (self.problem or "").split()):
             return None
         # A table may store 42 as 42.0, and a reference may be given with its box or without.

@@ -6,21 +6,15 @@ import shlex
 
 import pytest
 from engines import Engine
-from support import rows_in, write_rows
-from typer.testing import CliRunner
+from support import command, rows_in, write_rows
 
 import dart_exec
 from dart_exec import InputError
-from dart_exec.cli import app
 
 ASKED = [{"role": "user", "content": "Q?"}]
 CHAT = [*ASKED, {"role": "assistant", "content": "R"}]
 REPLY = {"choices": [{"message": CHAT[1], "finish_reason": "stop"}]}
 BOXED = r"So \boxed{4}."
-
-
-def command(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stderr
 
 
 @pytest.fixture

@@ -12,7 +12,9 @@ from dart_exec.datasets.io.reference import ReferenceReader
 from dart_exec.datasets.io.row import Row
 from dart_exec.datasets.io.source import open_source
 from dart_exec.datasets.jobs.samples import SolveRecord
-from dart_exec.datasets.jobs.solve import Quota, plan_solve
+from dart_exec.datasets.jobs.sampling import Quota, Sampler
+from dart_exec.datasets.jobs.solve import SolveJob
+from dart_exec.datasets.jobs.tasks.maths import MathsTask
 from dart_exec.datasets.questions import Solver, read_extra_body
 from dart_exec.datasets.runner.batch import Batch, process
 from dart_exec.rollouts.sampling import Sampling
@@ -82,7 +84,8 @@ def solve(engine, file, out=None, field=None, api="completions", **options):
     solver = Solver(CFG, engine.url, "m", api, None, Sampling(99), **options)
     with open_source(file) as source:
         batch, answers = Batch(source, out, resume=bool(out)), "answer:vector" if out else None
-        with closing(plan_solve(solver, Quota(), batch, field, answers, None, 1)) as job:
+        task = MathsTask.plan(solver, batch, field, answers)
+        with closing(SolveJob.of(Sampler(solver, task, Quota(), None, 1))) as job:
             return [each.record for each in process(job, source.rows(), batch)]
 
 

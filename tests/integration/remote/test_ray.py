@@ -187,6 +187,16 @@ def test_the_flag_ray_gives_what_one_machine_gives(cluster, tmp_path):
     assert untimed(there.stdout) == untimed(here.stdout)
 
 
+def test_a_task_is_sent_to_the_nodes(cluster, tmp_path):
+    (tmp_path / "task.py").write_text("def score(session, row, rollout): return row['n']")
+    rows = write_rows(tmp_path / "q.jsonl", [{"question": "Q", "n": n} for n in (1, 2)])
+    engine = Engine(lambda body: "Done.")
+    with engine.serving():
+        flags = "--task", tmp_path / "task.py", "--base-url", engine.url, "--model", "m"
+        done = cli("solve", rows, *flags, "--ray", cluster.address)
+    assert b"mean score 1.5" in done.stderr, done.stderr
+
+
 def test_the_flag_ray_can_start_a_cluster(tmp_path):
     rows = [{"text": cell(f"{n}") + output("1")} for n in range(9)]
     file = write_rows(tmp_path / "in.jsonl", rows)

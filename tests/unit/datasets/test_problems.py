@@ -8,7 +8,7 @@ from dart_exec.datasets.io.problem import ProblemReader
 from dart_exec.datasets.io.reference import ReferenceReader
 from dart_exec.datasets.io.roles import RoleFinder
 from dart_exec.datasets.io.row import Row
-from dart_exec.datasets.jobs.problem_template import plan_template
+from dart_exec.datasets.jobs.tasks.problem_template import plan_template
 from dart_exec.datasets.templates import filled
 
 DIALECT = dialect_of(CodeExecCfg())

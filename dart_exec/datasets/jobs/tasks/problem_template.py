@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...dialects.dialect import Dialect
-from ...errors import InputError
-from ...rollouts.prompts import PLACEHOLDER
-from ..io.columns import check_columns, column_names, name_of
-from ..io.problem import ProblemReader
-from ..io.roles import RoleFinder, gives_answer_away
-from ..io.row import Row
-from ..templates import QUESTION, columns_in
+from ....dialects.dialect import Dialect
+from ....errors import InputError
+from ....rollouts.prompts import PLACEHOLDER
+from ...io.columns import check_columns, column_names, name_of
+from ...io.problem import ProblemReader
+from ...io.roles import RoleFinder, gives_answer_away
+from ...io.row import Row
+from ...templates import QUESTION, columns_in
 
 _METADATA = re.compile(
     r"dart_exec|source|licen[cs]e|type|topic|subject|categor|field|theorem|tags|name|title|url"

@@ -1,0 +1,1 @@
+"""What `solve` asks of a model and how it is marked: maths, or a task of the user's."""

@@ -1,0 +1,1 @@
+"""Users' own tasks, as `solve` and the trainers' adapters both take them."""
