@@ -25,6 +25,8 @@ _NAMES = {
     "execution.tool": ["Tool"],
     "execution.tool_helpers": ["RUN_PYTHON_TOOL", "execute_with_timeout", "run_python"],
     "grading.answers": ["AnswerSource", "extract_answer"],
+    "grading.code.grader": ["CodeGrader"],
+    "grading.code.verdicts": ["Case", "CaseVerdict", "CodeGrade"],
     "grading.grader": ["Grade", "Grader"],
     "reports.files": ["compare", "export", "grade", "view"],
     "result": ["CellResult", "NoValue", "Recovery", "Status"],

@@ -17,6 +17,10 @@ from .execution.tool_helpers import execute_with_timeout as execute_with_timeout
 from .execution.tool_helpers import run_python as run_python
 from .grading.answers import AnswerSource as AnswerSource
 from .grading.answers import extract_answer as extract_answer
+from .grading.code.grader import CodeGrader as CodeGrader
+from .grading.code.verdicts import Case as Case
+from .grading.code.verdicts import CaseVerdict as CaseVerdict
+from .grading.code.verdicts import CodeGrade as CodeGrade
 from .grading.grader import Grade as Grade
 from .grading.grader import Grader as Grader
 from .reports.files import compare as compare

@@ -58,6 +58,7 @@ class CellResult(Pickled):
         exception: The name of the exception's class, such as `KeyError`.
         traceback: The whole traceback.
         raw_stderr: What the cell itself wrote to standard error. None in a result made by hand.
+        is_cut: Whether a stream passed `max_output_bytes`, and has lost its middle.
         time_limit: The timeout at which it was stopped, if it was.
         value: After `evaluate`, its last expression; or what a host function gave to `Finish`.
         no_value: After `evaluate`, None if `value` is the value, and otherwise why there is none.
@@ -77,6 +78,7 @@ class CellResult(Pickled):
     exception: str = field(default="", repr=False, compare=False)
     traceback: str = field(default="", repr=False, compare=False)
     raw_stderr: str | None = field(default=None, repr=False, compare=False)
+    is_cut: bool = field(default=False, repr=False, compare=False)
     time_limit: float | None = field(default=None, repr=False, compare=False)
     value: Any = field(default=None, repr=False, compare=False)
     no_value: NoValue | None = field(default=None, repr=False, compare=False)

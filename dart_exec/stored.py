@@ -129,7 +129,7 @@ def _resume_state_1(state: Fields) -> Fields:
 
 def _resume_state_2(state: Fields) -> Fields:
     """Every run's task was maths. An --extra-body, which may hold a key, was stored in full."""
-    settings = {"task": "math"} | state["settings"]
+    settings = {"task": "math", "packages": None} | state["settings"]
     if body := settings.get("extra_body"):
         text = json.dumps(body, sort_keys=True)
         settings["extra_body"] = hashlib.sha256(text.encode()).hexdigest()

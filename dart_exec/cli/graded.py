@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from ..datasets.io.source import open_source
 from ..datasets.jobs.grade import plan_grade
+from ..datasets.jobs.tasks.code import CODE
 from ..datasets.runner.batch import Batch
 from ..datasets.runner.origin import config_for
 from ..reports import files
@@ -26,6 +27,9 @@ def grade(
     file: Annotated[Path, Argument(help="Rows with responses, from `solve` or from anywhere.")],
     more: file_options.More = None,
     output: file_options.OutputFile = None,
+    task: Annotated[
+        str | None, Option(help="`math`, the default; or `code`, to run programs on their tests.")
+    ] = None,
     field: file_options.Field = None,
     answer_field: file_options.AnswerField = None,
     problem_field: Annotated[
@@ -46,8 +50,8 @@ def grade(
         batch = Batch(source, output, overwrite, resume, shard)
         cfg = load_config(config_for(source.sample, config), remote)
         summary = summary_for(source, by, cfg)
-        job = plan_grade(cfg, batch, field, answer_field, problem_field, strict=strict)
-        show_reading(job.reading, source.sample, dry_run=dry_run)
+        job = plan_grade(cfg, batch, field, answer_field, problem_field, strict=strict, task=task)
+        show_reading(job.reading, source.sample, dry_run=dry_run, names_unused=task != CODE)
         if dry_run:
             return
         summary.rows = follow(job, source.rows(), batch, lambda row, found: summary.add(found, row))

@@ -51,9 +51,9 @@ def solve(
     question: Annotated[str, Argument(help="A question, or a file or folder of problems.")],
     more: file_options.More = None,
     task: Annotated[
-        str,
-        Option(help="`math`, or a file or module with any of `prompt`, `setup`, `score`, `tools`."),
-    ] = MATHS,
+        str | None,
+        Option(help="`math`, the default; `code`; or the file or dotted name of your own task."),
+    ] = None,
     base_url: Annotated[
         str | None,
         Option(help="The server, such as http://localhost:8000/v1; or `OPENAI_BASE_URL`."),
@@ -165,7 +165,7 @@ def solve(
                 solver, planned = plan_task(task, solver, batch, field, answer_field)
                 job = SolveJob.of(Sampler(solver, planned, quota, seed, concurrency))
                 # We cannot know which columns the functions of a user's task read.
-                options = {"dry_run": dry_run, "names_unused": task == MATHS}
+                options = {"dry_run": dry_run, "names_unused": task in (None, MATHS)}
                 show_reading(planned.reading, source.sample, **options)
             source.check_is_readable()
             if not dry_run:
@@ -173,7 +173,16 @@ def solve(
         return
     if prompt is not None:
         columns_in(prompt, ())  # With no columns to name, this checks that it holds the question.
-    if output or resume or shard or ray or keep_correct or by or dry_run or task != MATHS:
+    if (
+        output
+        or resume
+        or shard
+        or ray
+        or keep_correct
+        or by
+        or dry_run
+        or task not in (None, MATHS)
+    ):
         raise InputError(
             "-o, --resume, --shard, --ray, --by, --dry-run, --task and --keep-correct need a file"
             " of problems, not one question."

@@ -198,6 +198,12 @@ class CodeExecCfg(Pickled):
     warnings: Literal["hide", "show"] = setting(
         "hide", "Whether a cell prints the Python warnings that it has not asked for.", Owner.CLIENT
     )
+    packages: tuple[Marker, ...] | None = setting(
+        None,
+        "The only installed packages that cells may read, with IPython and what those require."
+        " `null`: all.",
+        Owner.CLIENT,
+    )
 
     _stored_as = CONFIG
 

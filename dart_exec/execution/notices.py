@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ..guest import clearing, values
 from ..kernels.outcome import Cause, Ending, Outcome, Recovered, Stop, worst
+from ..kernels.process.capture import is_cut
 from ..kernels.process.scratch import MAX_FILES
 from ..result import (
     CellResult,
@@ -52,6 +53,10 @@ def status_of(outcome: Outcome) -> Status:
 def to_result(outcome: Outcome, *, is_script: bool = False) -> CellResult:
     """A script's output is left as it is. A cell's is given as a notebook would display it."""
     end = outcome.end
+    if is_script and isinstance(end, Stop) and end.exit_code is not None and end.exit_code >= 0:
+        # A script may leave by `os._exit`, which to Python is an exit like any other.
+        end = Ending("error" if end.exit_code else "ok", exit_code=end.exit_code)
+        outcome = outcome._replace(end=end)
     ending = end if isinstance(end, Ending) else Ending(status="error")
     overall, notice = None, ""
     if end is not ending or outcome.earlier:
@@ -73,6 +78,7 @@ def to_result(outcome: Outcome, *, is_script: bool = False) -> CellResult:
         exception=ending.exception,
         traceback=ending.traceback,
         raw_stderr=stderr,
+        is_cut=is_cut(outcome.stdout) or is_cut(outcome.stderr),
         time_limit=end.limit if isinstance(end, Stop) and end.cause is Cause.TIME else None,
     )
 

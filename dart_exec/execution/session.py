@@ -60,6 +60,7 @@ class Session:
     """
 
     _RUN: ClassVar[type[Run | RunScript]] = Run
+    _IS_DISPOSABLE: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -88,7 +89,14 @@ class Session:
         self._task_order = LoopSemaphores(1)
         limit = max_memory_mb or self._cfg.max_memory_mb
         own_seed = secrets.randbits(63) if seed is None else operator.index(seed) % 2**64
-        opening = Open(own_seed, seed is not None, limit, set_up, libraries=libraries)
+        opening = Open(
+            own_seed,
+            seed is not None,
+            limit,
+            set_up,
+            libraries=libraries,
+            is_disposable=self._IS_DISPOSABLE,
+        )
         if parent and seed is None:
             opening = replace(parent.opening, has_lost_state=False)
         self._handle = Handle(site, opening, parent)

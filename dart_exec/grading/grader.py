@@ -3,13 +3,13 @@
 import importlib.util
 import logging
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import filterfalse
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self
 
 from ..config import CodeExecCfg, ConfigLike, Owner, as_config, dialect_of, settings_of
 from ..errors import SessionLost
@@ -17,6 +17,7 @@ from ..execution.executor import Executor
 from ..execution.session import Session
 from ..result import CellResult, Status
 from ..support.extras import require
+from ..support.own_loop import finished
 from ..support.threads import ForkSafeLock
 from .answers import AnswerSource, Found, find_letter, find_to_grade
 from .comparison.literals import same_literals
@@ -28,7 +29,6 @@ from .references import Reference, answers_of
 _log = logging.getLogger(__name__)
 
 Response = str | Sequence[dict[str, Any]] | None
-Value = TypeVar("Value")
 _Evaluate = Callable[[Session, str], Awaitable[CellResult]]
 
 # Replace a session after this many cells, because a kernel keeps the source of each.
@@ -111,7 +111,7 @@ class Grader:
                 then, and under `strict` nothing does.
             options: Each option's text, by its capital letter. If C is 12, both are right.
         """
-        return _result(self._grade(_blocking, response, reference, has_finished, options or {}))
+        return finished(self._grade(_blocking, response, reference, has_finished, options or {}))
 
     async def agrade(
         self,
@@ -140,7 +140,7 @@ class Grader:
     def same(self, reference: Reference, answer: str | int | None) -> bool:
         """Like `is_correct`, for an answer that is already extracted, as by `extract_answer`."""
         found = Found(None if answer is None else str(answer))
-        return bool(_result(self._judge(_blocking, self._read(reference), found, {})).correct)
+        return bool(finished(self._judge(_blocking, self._read(reference), found, {})).correct)
 
     def close(self) -> None:
         """End the grader's processes."""
@@ -259,20 +259,11 @@ def are_equivalent(grader: Grader, one: str, other: str) -> bool:
     """Whether two answers count as the same in a vote. 2^{10} and 1024 do, even under `strict`."""
     # Try both orders, since only the reference may be an unevaluated expression.
     judge = partial(grader._judge, _blocking, options={}, is_vote=True)  # noqa: SLF001
-    return any(_result(judge([x], Found(y))).correct for x, y in ((one, other), (other, one)))
+    return any(finished(judge([x], Found(y))).correct for x, y in ((one, other), (other, one)))
 
 
 async def _blocking(session: Session, code: str) -> CellResult:
     return session.evaluate(code)
-
-
-def _result(work: Coroutine[Any, Any, Value]) -> Value:
-    """Run a coroutine on this thread. It never suspends, since it evaluates by `_blocking`."""
-    try:
-        work.send(None)
-    except StopIteration as end:
-        return cast("Value", end.value)
-    raise AssertionError("The coroutine needs an event loop.")
 
 
 def _compare_texts(references: list[str], answers: list[str]) -> bool | None:

@@ -29,6 +29,8 @@ class Mounts(TypedDict):
     read: Sequence[str]
     write: Sequence[str]
     scratch: Sequence[str]
+    closed: Sequence[str]
+    reopened: Sequence[str]
 
 
 class ServerSettings(TypedDict):

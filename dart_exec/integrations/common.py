@@ -6,6 +6,7 @@ from ..config import CodeExecCfg, ConfigLike, as_config
 from ..errors import BackendError, InputError
 from ..execution.executor import Executor
 from ..execution.shared import shared_executor
+from ..grading.code.grader import CodeGrader
 from ..grading.grader import Grader
 from ..rollouts.backends.base import BackendLike
 from ..rollouts.rollout import End, Rollout
@@ -31,6 +32,11 @@ def _named_config(name: str) -> CodeExecCfg:
 @lru_cache(maxsize=8)
 def named_grader(name: str, strict: bool) -> Grader:
     return Grader(name, strict=strict)
+
+
+@lru_cache(maxsize=8)
+def named_code_grader(name: str) -> CodeGrader:
+    return CodeGrader(name)
 
 
 def checked_backend(backend: BackendLike) -> BackendLike:

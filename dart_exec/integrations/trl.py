@@ -13,6 +13,8 @@ from ..execution.host_functions import call_aside
 from ..execution.session import Session
 from ..execution.tool import as_tool
 from ..execution.workers import sessions_at_once
+from ..grading.code.grader import CodeGrader
+from ..grading.code.layouts import COLUMNS
 from ..grading.grader import Grader
 from ..grading.prose import prose_of
 from ..rollouts.backends.base import BackendLike
@@ -25,7 +27,7 @@ from ..tasks.functions import DataRow, FunctionOrPath, TaskFunctions, TaskLike
 from .common import ExecutorLike, checked, checked_backend, executor_for
 from .trl_attempt import TrlAttempt
 
-__all__ = ["environment_factory", "reward_func", "rollout_func", "task_reward"]
+__all__ = ["code_reward", "environment_factory", "reward_func", "rollout_func", "task_reward"]
 
 Value = TypeVar("Value")
 
@@ -257,6 +259,42 @@ def reward_func(
         return [None if grade.correct is None else float(grade.correct) for grade in grades]
 
     return correct
+
+
+def code_reward(
+    column: str | None = None, config: ExecutorLike = "python", **options: Any
+) -> Callable[..., list[float | None]]:
+    """For `reward_funcs=`: 1 if a completion's program passes the row's tests, and else 0.
+
+    If the tests cannot be read or run, the reward is None, which TRL leaves out.
+
+    Args:
+        column: The column that holds the tests as one object. By default they are the row's own.
+        options: Arguments for `CodeGrader`.
+    """
+    grader = CodeGrader(config, **options)
+
+    def passes_tests(completions: list[Any], **columns: Any) -> list[float | None]:
+        if not columns.keys() & ([column] if column else COLUMNS):
+            raise InputError("The data set has no column of tests. Name it to `code_reward`.")
+        for attempt in filter(None, _attempts(columns)):
+            attempt.raise_fault()
+        ends = columns.get("dart_exec_end") or _ends(completions, columns)
+        lists: dict[str, Sequence[Any]] = {
+            name: values for name, values in columns.items() if isinstance(values, list)
+        }
+        lists |= {
+            "prompt": lists.get("prompts", ()),
+            "input_output": lists.get(column or "input_output", ()),
+        }
+        rows = [{name: x[n] for name, x in lists.items() if n < len(x)} for n in range(len(ends))]
+        grades = _gathered(
+            grader.agrade(completion, row, has_finished=end == End.ANSWER)
+            for completion, row, end in zip(completions, rows, ends, strict=True)
+        )
+        return [None if grade.correct is None else float(grade.correct) for grade in grades]
+
+    return passes_tests
 
 
 def _attempts(columns: dict[str, Any]) -> list[TrlAttempt | None]:

@@ -19,9 +19,9 @@ from ..rollouts.conversations.tokens import Codec
 from ..rollouts.loop import RolloutLoop
 from ..rollouts.rollout import End, Rollout, as_messages
 from ..tasks.functions import FunctionOrPath, TaskFunctions, TaskLike
-from .common import checked, executor_for, named_grader
+from .common import checked, executor_for, named_code_grader, named_grader
 
-__all__ = ["AgentLoop", "PythonTool", "compute_score"]
+__all__ = ["AgentLoop", "PythonTool", "compute_code_score", "compute_score"]
 
 _log = logging.getLogger(__name__)
 
@@ -239,9 +239,33 @@ def compute_score(
     """
     if not isinstance(strict, bool):  # In a config, the text "false" would count as true.
         raise ConfigError(f"strict: expected true or false, not {strict!r:.80}.")
-    info = extra_info or {}
+    config, has_finished = _told_by_loop(extra_info or {}, config)
+    grader = named_grader(config, strict)
+    return float(grader.is_correct(solution_str, ground_truth, has_finished=has_finished))
+
+
+def compute_code_score(
+    data_source: object = None,
+    solution_str: str = "",
+    ground_truth: Any = None,
+    extra_info: dict[str, Any] | None = None,
+    config: str | None = None,
+    **_: object,
+) -> float:
+    """1 if the response's program passes the tests in the ground truth. Else 0, also if none run.
+
+    Args:
+        config: The response's dialect, each case's limits, and `remote`. By default that of the
+            agent loop, or else `python`.
+    """
+    config, has_finished = _told_by_loop(extra_info or {}, config)
+    grader = named_code_grader(config)
+    return float(grader.is_correct(solution_str, ground_truth, has_finished=has_finished))
+
+
+def _told_by_loop(info: dict[str, Any], config: str | None) -> tuple[str, bool]:
+    """The config to grade under, and whether the model ended its response."""
     if fault := info.get("dart_exec_fault"):
         raise ExecutorError(f"The response cannot be scored, because its tool failed: {fault}")
     has_finished = info.get("dart_exec_end") in (End.ANSWER, None)
-    grader = named_grader(config or info.get("dart_exec_config") or "python", strict)
-    return float(grader.is_correct(solution_str, ground_truth, has_finished=has_finished))
+    return config or info.get("dart_exec_config") or "python", has_finished

@@ -73,6 +73,7 @@ class SandboxPolicy:
         has_namespaces: Whether namespaces do what this Landlock cannot.
         has_listener: Whether seccomp can ask the supervisor about a call.
         given: The paths that the user has opened.
+        closed: Folders inside those of `read`, of which only the `reopened` paths can be read.
         read: The paths as they were given, since a root of our own must have their links too.
     """
 
@@ -84,6 +85,8 @@ class SandboxPolicy:
     read: tuple[str, ...]
     write: tuple[str, ...]
     given: tuple[str, ...]
+    closed: tuple[str, ...] = ()
+    reopened: tuple[str, ...] = ()
 
     @property
     def has_own_root(self) -> bool:

@@ -36,10 +36,16 @@ class Launcher:
         self._rules, mounts = None, None
         self._mounted: dict[str, tuple[int, int] | None] = {}
         if sandbox and sandbox.landlock_abi:
-            self._rules = landlock.Rules(sandbox.landlock_abi, sandbox.read, sandbox.write)
+            self._rules = landlock.Rules(sandbox)
         elif sandbox and sandbox.has_namespaces:
             scratch = [plan.scratch_dir, plan.socket_dir]
-            mounts = Mounts(read=sandbox.read, write=sandbox.write, scratch=scratch)
+            mounts = Mounts(
+                read=sandbox.read,
+                write=sandbox.write,
+                scratch=scratch,
+                closed=sandbox.closed,
+                reopened=sandbox.reopened,
+            )
             self._mounted = {path: _identity(path) for path in sandbox.given}
         settings: ServerSettings = {
             "notebook": plan.notebook,

@@ -71,6 +71,7 @@ class Open:
         has_lost_state: Whether it had variables behind a link that has since gone down.
         libraries: If all its cells are known in advance, the maths libraries that they name. It
             then waits for no other.
+        is_disposable: Whether it takes no snapshots, and loses its variables at any stop.
     """
 
     seed: int
@@ -79,6 +80,7 @@ class Open:
     set_up: SetUp | None = None
     has_lost_state: bool = False
     libraries: tuple[str, ...] | None = None
+    is_disposable: bool = False
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,8 @@ class Runner:
         """Whether the next step could not be rolled back without a new one."""
         if not (self._kernel and self._kernel.takes_snapshots and self._plan.keeps_state):
             return False
+        if self._opening.is_disposable:
+            return False
         is_stale = self._snapshot and not self._snapshot.is_good
         return bool(is_stale) or self._history.fidelity is not Fidelity.EXACT
 
@@ -217,6 +219,8 @@ class Runner:
         return output
 
     def _remedy(self, cause: Cause) -> Remedy:
+        if self._opening.is_disposable:
+            return Remedy(tries_interrupt=False, otherwise=Recovery.RESET)
         # Without state, a rollback has nothing to keep: the set-up runs anew for each cell anyway.
         fidelity = self._history.fidelity if self._plan.keeps_state else self._history.best
         return remedy(fidelity, cause, self._plan.on_timeout)

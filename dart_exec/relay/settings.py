@@ -6,7 +6,7 @@ from typing import Any
 
 from ..config import CodeExecCfg, Owner, settings_of
 from ..errors import ConfigError
-from ..guest.python.warmup import MATHS_LIBRARIES
+from ..guest.python.warmup import JUDGING, MATHS_LIBRARIES
 from ..kernels.sandbox.policy import Support
 
 
@@ -26,7 +26,7 @@ def settle(own: CodeExecCfg, max_timeout: float, settings: dict[str, Any]) -> Co
                 " Remove the setting, or start the server with it."
             )
     # Importing a module runs its code in the fork server, which is not confined.
-    for module in set(asked.preload or ()) - {*MATHS_LIBRARIES, *(own.preload or ())}:
+    for module in set(asked.preload or ()) - {*MATHS_LIBRARIES, JUDGING, *(own.preload or ())}:
         raise ConfigError(f"preload names {module!r}, and the server's preload does not.")
     granted = {name: getattr(asked, name) for name in settings_of(Owner.CLIENT, Owner.LIMIT)}
     return replace(own, **granted)

@@ -125,6 +125,8 @@ def _solved(row: Row, record: SolveRecord | None, dialect: Dialect) -> list[Entr
     identity, is_graded = record.identity(), not record.has_unreadable_reference
     for sample in record.rollouts:
         facts = _facts(row, record.problem, sample.text, *(record.reference or ()))
+        if sample.score is not None:
+            facts["score"] = f"{sample.score:g}"
         if sample.answer and sample.source:
             facts["answer from"] = sample.source.replace("_", " ")
         entry = Entry(
@@ -139,7 +141,7 @@ def _solved(row: Row, record: SolveRecord | None, dialect: Dialect) -> list[Entr
             statuses=[f"end: {sample.end}", *(f"cell: {status}" for status in sample.cells)],
             tokens=_amount(vars(sample), _TOKENS) or _amount(own_columns, _TOKENS),
             seconds=_amount(vars(sample), _SECONDS) or _amount(own_columns, _SECONDS),
-            note=sample.error,
+            note="\n".join(filter(None, [sample.error, sample.reason])),
             cells=sample.cells,
             identity=identity,
             run=record.run,

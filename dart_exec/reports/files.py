@@ -37,13 +37,14 @@ def grade(
     overwrite: bool = False,
     strict: bool = False,
     by: str | None = None,
+    task: str | None = None,
 ) -> GradeSummary:
     """Grade the responses in a file, a folder or a list of them, as `dart-exec grade` does."""
     with open_source(files) as source:
         cfg = config_for(source.sample, config)
         summary = summary_for(source, by, cfg)
         batch = Batch(source, Path(output) if output else None, overwrite)
-        job = plan_grade(cfg, batch, field, answer_field, problem_field, strict=strict)
+        job = plan_grade(cfg, batch, field, answer_field, problem_field, strict=strict, task=task)
         with closing(process(job, source.rows(), batch)) as results:
             for processed in results:
                 summary.rows.add(processed)

@@ -94,7 +94,7 @@ class GradeSummary:
         self._ends, self._cells = Counter[End](), Counter[Status]()
         self._tallies = defaultdict[bytes | int, Tally](Tally)
         self._unreadable: set[bytes | int] = set()
-        self._n_records = 0
+        self._n_records = self._n_untested = 0
 
     def add(self, record: SolveRecord, row: Row | None = None) -> None:
         """Add one row's record to the totals, and to the groups that the row is in."""
@@ -104,6 +104,7 @@ class GradeSummary:
             self._ends[sample.end] += 1
             self._cells.update(sample.cells)
             self.unanswered += sample.source is not None and sample.answer is None
+            self._n_untested += sample.correct is None and bool(sample.reason)
             self.guessed += sample.source is AnswerSource.LAST_NUMBER
         self._n_records += 1
         problem = record.identity() or self._n_records
@@ -167,6 +168,8 @@ class GradeSummary:
         doubtful = {"with no answer": self.unanswered, "with a guessed answer": self.guessed}
         if any(doubtful.values()):
             lines.append(f"samples: {listing(doubtful, doubtful)}")
+        if self._n_untested:
+            lines.append(f"samples not graded, as their tests cannot run: {self._n_untested:,}")
         if self.ungraded:
             lines.append(f"problems whose reference cannot be read: {self.ungraded:,}")
         if not (tallies := self._graded_tallies()):
@@ -219,9 +222,11 @@ class GradeSummary:
             # One problem that a file happens to repeat must not seem to speak for all.
             if outcomes.having(k) < outcomes.total():
                 figures[-1] += f" (on {outcomes.having(k):,} of {outcomes.total():,} problems)"
-        if self.mean_score is not None:  # A score has no answer that could vote.
-            return ", ".join([*figures, f"mean score {self.mean_score:.4g}"])
-        return ", ".join([*figures, self._vote()] if outcomes.most_samples > 1 else figures)
+        if self.mean_score is not None:
+            figures.append(f"mean score {self.mean_score:.4g}")
+        if outcomes.most_samples > 1 and any(tally.ballots for tally in self._tallies.values()):
+            figures.append(self._vote())
+        return ", ".join(figures)
 
 
 def summary_for(source: Source, by: str | None, config: ConfigLike = "python") -> GradeSummary:

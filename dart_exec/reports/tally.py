@@ -34,7 +34,7 @@ class Tally:
     def add(self, record: SolveRecord) -> None:
         # Comparing formulas is slow, so a row's own vote is used if the problem has no other row.
         self.vote = None if self.answered else record.majority_score
-        self.answered += len(record.answered)
+        self.answered += sum(x.correct is not None or not x.reason for x in record.answered)
         self.quota = max(self.quota, record.quota or 0)
         for sample in record.graded:
             self.graded += 1

@@ -3,10 +3,10 @@
 import asyncio
 import os
 import types
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Coroutine, Generator, Iterable
 from contextlib import aclosing
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from .threads import ForkSafeLock, in_thread
 
@@ -40,6 +40,15 @@ def blocking(items: Iterable[T] | AsyncIterable[T]) -> Generator[T, None, None]:
             if hasattr(stream, "aclose"):
                 wait_for(stream.aclose())
             raise
+
+
+def finished(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on this thread, with no event loop. Whatever it awaits must block instead."""
+    try:
+        work.send(None)
+    except StopIteration as end:
+        return cast("T", end.value)
+    raise AssertionError("The coroutine needs an event loop.")
 
 
 def in_place(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:

@@ -10,5 +10,7 @@ def write_example_files(folder):
     for name in ("data.jsonl", "problems.jsonl"):
         write_rows(folder / name, rows)
     write_rows(folder / "responses.jsonl", [{"problem": "2 + 2?", "response": "4", "answer": 4}])
+    program = {"question": "Print 1.", "inputs": [""], "outputs": ["1"], "response": "print(1)"}
+    write_rows(folder / "programming.jsonl", [program])
     (folder / "task.py").write_text("def score(session, row, rollout): return 1")
     (folder / "solution.md").write_text(rows[0]["text"])

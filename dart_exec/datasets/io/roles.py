@@ -106,6 +106,8 @@ LAYOUTS = {
     "Inspect": Layout("input target output.choices", "input", "target", "output"),
     "NeMo-Skills": Layout("expected_answer predicted_answer", reference="expected_answer"),
     "NuminaMath": Layout("problem solution messages", "problem"),
+    "MBPP": Layout("text test_list", "text"),
+    "LiveCodeBench": Layout("question_title question_content", "question_content"),
     "MMLU-Pro": Layout("options answer answer_index", reference="answer"),
 }
 

@@ -10,22 +10,21 @@ from ...dialects.dialect import Dialect
 from ...errors import InputError
 from ...execution.executor import Executor
 from ...grading.grader import Grader
-from ...rollouts.rollout import End
 from ..io.columns import check_columns
 from ..io.fields import SOLVE_COLUMN, SOLVED
-from ..io.messages import plain_messages
 from ..io.problem import ProblemReader
 from ..io.reference import ReferenceReader
-from ..io.replies import replies_of
 from ..io.roles import NONE, RoleFinder
 from ..io.row import Row
 from ..questions import has_finished
 from ..runner.batch import Batch
 from ..runner.job import Job, RowResult
-from ..runner.origin import Origin
 from ..votes import Votes
 from .reading import Reading, reference_reading, stored_answer_field
-from .samples import UNANSWERED, Sample, SolveRecord, check_same_reference, record_in
+from .responses import response_reading, responses_in, to_grade
+from .samples import SolveRecord, check_same_reference, record_in
+from .tasks.choice import MATHS
+from .tasks.code import CODE, HIDDEN, CodeTask, refuse_code_problems
 
 
 @dataclass
@@ -48,15 +47,12 @@ class GradeJob(Job[SolveRecord]):
     def work(
         self, executor: Executor, row: Row, earlier: SolveRecord | None
     ) -> RowResult[SolveRecord]:
-        record = self._stored(row) if self.field == SOLVED else self._new(row)
+        record = self._record(row)
         if self.references:
             record.set_reference(self.references.read(row))
         if not record.reference:
             raise InputError("it has no reference answer")
-        for sample in record.rollouts:
-            is_uncounted = sample.end is End.DEADLINE and sample.correct is None
-            if sample.end in UNANSWERED or is_uncounted:
-                continue
+        for sample in to_grade(record):
             response = sample.messages or sample.text
             is_whole = has_finished(sample.end, bool(record.tools))
             grade = self._grader.grade(
@@ -67,33 +63,10 @@ class GradeJob(Job[SolveRecord]):
             record.count_votes(Votes(self._grader))
         return self.done(row, record)
 
-    def _stored(self, row: Row) -> SolveRecord:
-        if not (record := record_in(row)):
-            raise InputError(row.fault or "it has no samples")
-        sampled = (
-            record.run.model_dump(include={"model", "sampling"}, exclude_unset=True)
-            if record.run
-            else {}
-        )
-        # The first release stored no problem. Reports look for it only if there is no `run`.
-        if record.run or record.problem:
-            record.run = Origin.of(self.cfg, **sampled)
-        return record
-
-    def _new(self, row: Row) -> SolveRecord:
-        record = SolveRecord(rollouts=[], run=Origin.of(self.cfg))
+    def _record(self, row: Row) -> SolveRecord:
+        record = responses_in(row, self.field, self.cfg)
         if problem := self._problem(row):
             record.problem = problem
-        for number, reply in enumerate(replies_of(row, self.field)):
-            fields: dict[str, Any] = {"cells": [], "answer": None, "correct": None}
-            if not isinstance(response := reply.transcript, str):
-                fields["messages"] = plain_messages(response)
-                said = (m["content"] for m in fields["messages"] if m["role"] == "assistant")
-                response = "\n\n".join(filter(None, said))
-            sample = Sample(
-                sample=number, text=response, end=reply.end, error=reply.error, **fields
-            )
-            record.rollouts.append(sample)
         return record
 
     def _problem(self, row: Row) -> str | None:
@@ -102,7 +75,7 @@ class GradeJob(Job[SolveRecord]):
         return None
 
     def reading(self, row: Row) -> Reading:
-        record = self._stored(row) if self.field == SOLVED else self._new(row)
+        record = self._record(row)
         if self.problems and record.problem:
             label = f"its problem, from {', '.join(map(repr, self.problems.parts(row)))}"
             reading = {label: record.problem}
@@ -113,13 +86,7 @@ class GradeJob(Job[SolveRecord]):
             reading |= reference_reading(self.references, row)
         else:
             reading["its reference"] = " or ".join(record.reference or ())
-        for first in record.rollouts[:1]:
-            reading[f"its first response of {len(record.rollouts)}, from {self.field!r}"] = (
-                first.text
-            )
-            if first.end is not End.ANSWER:
-                reading["that ended as"] = first.end
-        return reading
+        return reading | response_reading(record, self.field)
 
     def is_from(self, line: bytes, row: Row) -> bool:
         is_from = super().is_from(line, row)
@@ -134,10 +101,44 @@ class GradeJob(Job[SolveRecord]):
         return is_from
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"answer_field": self.answer_field, "strict": self.strict}
+        own = {"task": MATHS, "answer_field": self.answer_field, "strict": self.strict}
+        return super().settings() | own
 
     def close(self) -> None:
         self._grader.close()
+
+
+@dataclass
+class GradeCodeJob(Job[SolveRecord]):
+    """Runs the program of each of a row's responses on the row's tests."""
+
+    task: CodeTask
+
+    name = "Grade"
+    record_type = SolveRecord
+    column = SOLVE_COLUMN
+
+    def work(
+        self, executor: Executor, row: Row, earlier: SolveRecord | None
+    ) -> RowResult[SolveRecord]:
+        record, posed = responses_in(row, self.field, self.cfg), self.task.pose(row).record
+        record.problem = record.problem or posed.problem
+        record.row_digest = record.row_digest or posed.row_digest
+        for sample in to_grade(record):
+            is_whole = has_finished(sample.end, bool(record.tools))
+            mark = self.task.grade(row, sample.messages or sample.text, has_finished=is_whole)
+            sample.correct, sample.reason = mark.correct, mark.reason
+        return self.done(row, record)
+
+    def reading(self, row: Row) -> Reading:
+        record = responses_in(row, self.field, self.cfg)
+        return self.task.reading(row) | response_reading(record, self.field)
+
+    def settings(self) -> dict[str, Any]:
+        return self.task.settings() | super().settings()
+
+    def close(self) -> None:
+        self.task.close()
 
 
 def plan_grade(
@@ -148,10 +149,21 @@ def plan_grade(
     problem_field: str | None,
     *,
     strict: bool,
-) -> GradeJob:
+    task: str | None = None,
+) -> GradeJob | GradeCodeJob:
     sample = batch.source.sample
     field = field or batch.earlier_setting("field")
     answer_field = answer_field or batch.earlier_setting("answer_field")
+    if task == CODE:
+        roles = RoleFinder(sample, field, answer_field, problem_field, *HIDDEN)
+        field = roles.response(field)
+        problem_field = NONE if field == SOLVED else problem_field
+        planned = CodeTask.plan(cfg, sample, roles, "--problem-field", problem_field, answer_field)
+        return GradeCodeJob(cfg, field, None, planned)
+    if task not in (None, MATHS):
+        raise InputError("`grade` takes --task math or code. A task's `score` needs `solve`.")
+    if task is None and not batch.earlier_setting("job"):
+        refuse_code_problems(sample)
     roles = RoleFinder(sample, field, answer_field, problem_field)
     field, problems = roles.response(field), None
     records = list(filter(None, map(record_in, sample)))

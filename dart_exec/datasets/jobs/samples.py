@@ -38,6 +38,8 @@ class Sample(Record):
     source: AnswerSource | None = None
     correct: bool | None
     score: float | None = None
+    reason: str | None = None
+    """Why a program is not correct, or not graded."""
     messages: list[dict[str, Any]] | None = None
     tokens: int | None = None
     sampled_tokens: int | None = None
@@ -59,7 +61,7 @@ class SolveRecord(Record):
     quota: int | None = None
     run: Origin | None = None
     row_digest: str | None = None
-    """Under a user's task it tells the problem, since rows with one prompt may differ."""
+    """Under any task but maths it tells the problem, since rows with one prompt may differ."""
     fault: str | None = None
     """Why samples are missing, if a function of the task has raised."""
 

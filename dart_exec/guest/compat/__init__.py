@@ -9,12 +9,12 @@ import os
 import sys
 from functools import partial
 
-from .imports import when_imported
+from .imports import hide_closed_modules, when_imported
 
 CORES = "DART_EXEC_CORES"
 """The most cores that `os.cpu_count()` reports."""
 REFUSED = "DART_EXEC_REFUSED"
-"""Lists which of `proc`, `unix`, `network` and `chown` the sandbox refuses, between spaces."""
+"""Lists which of `proc`, `unix`, `network`, `chown` and `packages` the sandbox refuses."""
 RUNTIME_DIR = "DART_EXEC_RUNTIME_DIR"
 """A folder for named semaphores and shared memory, apart from the cell's working folder."""
 
@@ -44,6 +44,8 @@ def install() -> None:
         is_for_this_system = sys.platform == "linux" or not adapter.startswith("ipc")
         if is_for_this_system and (not refusal or is_refused(refusal)):
             when_imported(name, partial(_adapt, *adapter.split(".")))
+    if is_refused("packages"):
+        hide_closed_modules()
     if most := os.environ.get(CORES):
         # A bare `Pool()` starts one process per core, and cluster nodes have hundreds.
         cores = min(os.cpu_count() or 1, int(most))

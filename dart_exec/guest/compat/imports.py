@@ -1,7 +1,9 @@
 """Adapts a module when it is first imported, so that a session that never needs it pays nothing."""
 
+import os
 import sys
 from collections.abc import Callable
+from importlib.machinery import FileFinder
 from typing import Any
 
 _hooks: dict[str, list[Callable[[Any], object]]] = {}
@@ -18,6 +20,21 @@ def when_imported(name: str, hook: Callable[[Any], object]) -> None:
 
 def forget(name: str) -> None:
     _hooks.pop(name, None)
+
+
+def hide_closed_modules() -> None:
+    """Make a module that the sandbox has closed absent, so that `except ImportError` copes."""
+    find_spec = FileFinder.find_spec
+
+    def find_if_open(finder: FileFinder, name: str, target: Any = None) -> Any:
+        if (spec := find_spec(finder, name, target)) and spec.origin:
+            try:
+                os.close(os.open(spec.origin, os.O_RDONLY))
+            except PermissionError:
+                return None
+        return spec
+
+    FileFinder.find_spec = find_if_open  # type: ignore[assignment]
 
 
 class _Finder:

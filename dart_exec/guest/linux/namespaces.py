@@ -125,6 +125,11 @@ def _build_root(mounts: Mounts) -> None:
     read = [path for path in sorted({*outermost(read), *devices}) if not is_in(path, write)]
     for path in read:
         _mount(path, _ROOT + path, _BIND | _RECURSIVE)
+    for folder in outermost(mounts["closed"]):
+        if os.path.isdir(_ROOT + folder):
+            _mount("tmpfs", _ROOT + folder, _HARMLESS, "tmpfs", "mode=555")
+    for path in outermost(_reach(mounts["reopened"])):
+        _mount(path, _ROOT + path, _BIND | _RECURSIVE)
     # What the system mounts there later, as autofs does, would arrive writable.
     _mount("", _ROOT, _PRIVATE | _RECURSIVE)
     for path in write:
@@ -234,6 +239,8 @@ def main(scratch: str) -> None:
         "read": ["/proc/cpuinfo"],
         "write": [os.devnull],
         "scratch": [os.path.dirname(scratch)],
+        "closed": [],
+        "reopened": [],
     }
     enter(mounts)
     if not fork_init(mounts):

@@ -55,9 +55,7 @@ def run_in_subprocess(order: ScriptOrder) -> EndReport:
 def run_here(order: ScriptOrder, shell: Any) -> EndReport:
     """Run it in this kernel, which saves starting a Python and importing the warm libraries."""
     pid, path = os.getpid(), _prepare(order)
-    _undo_notebook(path, shell)
-    vars(threading)["stack_size"] = _stack_size
-    _spare_our_frames()
+    become_plain_python(path, shell)
     code = _execute(path)
     # Do what Python does as it exits, except for tearing down the libraries, which is slow.
     threading._shutdown()  # type: ignore[attr-defined]
@@ -78,6 +76,12 @@ def run_here(order: ScriptOrder, shell: Any) -> EndReport:
     return _report(code)
 
 
+def become_plain_python(path: str, shell: Any) -> None:
+    _undo_notebook(path, shell)
+    vars(threading)["stack_size"] = _stack_size
+    _spare_our_frames()
+
+
 def _stack_size(size: int = 0) -> int:
     """Linux counts a whole stack as memory, and contests' scripts ask for ones they never fill."""
     before = _thread.stack_size(size)
@@ -89,7 +93,7 @@ def _stack_size(size: int = 0) -> int:
 
 def _spare_our_frames() -> None:
     """Contests' scripts set the recursion limit to just above the depth that they need."""
-    ours = sum(1 for _ in traceback.walk_stack(sys._getframe())) + _C_FRAMES
+    ours = sum(1 for _ in traceback.walk_stack(sys._getframe(1))) + _C_FRAMES
     get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
 
     def setrecursionlimit(limit: int, /) -> None:

@@ -15,6 +15,7 @@ from . import native_threads, needs, pools
 
 MATHS_LIBRARIES = ("sympy", "numpy", "scipy")
 """A session's first cell gets these warm by naming them. In `preload` they may be missing."""
+JUDGING = "_guest.judging"
 _STDLIB = "bisect cmath collections copy datetime decimal fractions heapq itertools math statistics"
 
 
@@ -71,7 +72,7 @@ def named_libraries(cells: Sequence[str]) -> tuple[str, ...]:
 
 def is_known(module: str) -> bool:
     """Whether we know it to be safe to fork, even without Python's fork handlers."""
-    return is_maths_library(module) or module == "IPython"
+    return is_maths_library(module) or module in ("IPython", JUDGING)
 
 
 def preload(module: str, notebook: Any) -> None:

@@ -1,7 +1,14 @@
 """Collects a cell's output within a bound, however much it prints."""
 
 import os
+import re
 from contextlib import suppress
+
+_MARK = re.compile(r"\n\[\.\.\. \d+ bytes of output cut \.\.\.\]\n")
+
+
+def is_cut(text: str) -> bool:
+    return bool(_MARK.search(text))
 
 
 class Clipped:

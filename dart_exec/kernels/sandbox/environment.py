@@ -126,7 +126,7 @@ def installation(prefix: str | Path) -> list[str]:
     return [os.path.join(prefix, name) for name in names]
 
 
-def _linked_packages(folder: str) -> set[str]:
+def linked_packages(folder: str) -> set[str]:
     """The real folders of packages that are symlinks, as into uv's cache or a Spack store."""
     roots = set()
     for name in glob.glob("*.dist-info", root_dir=folder):
@@ -145,7 +145,7 @@ def readable_paths(cfg: CodeExecCfg, python: PythonInstall, more: list[str]) -> 
         *(_NETWORK if cfg.allow_network else []),
         *(path for prefix in python.prefixes for path in installation(prefix)),
         *library_folders(python),
-        *(root for folder in library_folders(python) for root in _linked_packages(folder)),
+        *(root for folder in library_folders(python) for root in linked_packages(folder)),
         *_loader_folders("LD_LIBRARY_PATH"),
         *_shared_libraries(python),
         *more,

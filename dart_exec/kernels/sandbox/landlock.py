@@ -8,11 +8,12 @@ directly.
 import os
 import stat
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from ...guest.linux import libc
-from ...guest.linux.namespaces import outermost
+from ...guest.linux.namespaces import is_in, outermost
+from ..base import SandboxPolicy
 
 # These system call numbers are the same on every architecture.
 _CREATE_RULESET, _ADD_RULE = 444, 445
@@ -57,10 +58,13 @@ def _new_ruleset(abi: int) -> int:
 class Rules:
     """Makes rulesets that allow the paths that it was given, and a session's own folders."""
 
-    def __init__(self, abi: int, read: Iterable[str], write: Iterable[str]) -> None:
-        self._abi, self._write = abi, _handled(abi) & ~_MAKE_DEVICE
-        wanted = [(path, _READ) for path in outermost(map(os.path.realpath, read))]
-        wanted += [(path, self._write) for path in write]
+    def __init__(self, sandbox: SandboxPolicy) -> None:
+        self._abi = sandbox.landlock_abi
+        self._write = _handled(self._abi) & ~_MAKE_DEVICE
+        read = outermost(map(os.path.realpath, sandbox.read))
+        wanted = [rule for path in read for rule in _around(path, sandbox.closed)]
+        wanted += [(path, _READ) for path in sandbox.reopened]
+        wanted += [(path, self._write) for path in sandbox.write]
         self._rules = [_open_rule(path, rights)[1] for path, rights in wanted]
 
     def ruleset(self, own_folders: Iterable[str], own_files: Iterable[str] = ()) -> int:
@@ -83,6 +87,17 @@ class Rules:
             os.close(ruleset)
             raise
         return ruleset
+
+
+def _around(path: str, closed: Sequence[str]) -> Iterator[tuple[str, int]]:
+    """Rules for reading all of `path` but the files in `closed`, since no rule can take away."""
+    if not any(is_in(folder, [path]) or is_in(path, [folder]) for folder in closed):
+        yield path, _READ
+    elif os.path.isdir(path):
+        yield path, _READ_DIR  # Python lists a folder to find a module in it.
+        for entry in () if is_in(path, closed) else os.scandir(path):
+            if not entry.is_symlink():  # Its target is open or closed by a rule of its own.
+                yield from _around(entry.path, closed)
 
 
 def _open_rule(path: str, rights: int, flags: int = 0) -> tuple[int, bytes]:

@@ -17,7 +17,7 @@ from ...guest.boot import guest_command
 from ...guest.cleanup import HAS_PROC
 from ..base import SandboxPolicy
 from ..interpreter import PythonInstall
-from . import environment, landlock, seccomp
+from . import environment, landlock, packages, seccomp
 
 ABI_VARIABLE = "DART_EXEC_LANDLOCK_ABI"
 NAMESPACES_VARIABLE = "DART_EXEC_NAMESPACES"
@@ -114,13 +114,19 @@ def decide(cfg: CodeExecCfg, python: PythonInstall, more_paths: list[str]) -> Sa
             message = f"dart_exec runs cells here without protecting: {missing}."
             warnings.warn(message, SandboxWarning, stacklevel=2)
             _log.warning("%s", message)  # Trainers often silence warnings.
+    read, closed, reopened = environment.readable_paths(cfg, python, more_paths), [], []
+    if cfg.packages is not None:
+        closed = packages.closed_folders(python, read)
+        reopened = [*packages.open_paths(python, cfg.packages), *cfg.read_paths]
     return SandboxPolicy(
         support.landlock_abi,
         support.has_namespaces,
         support.has_seccomp,
         support.has_listener,
         cfg.allow_network,
-        read=tuple(environment.readable_paths(cfg, python, more_paths)),
+        read=tuple(read),
+        closed=tuple(closed),
+        reopened=tuple(reopened),
         write=(os.devnull, *(str(Path(path).absolute()) for path in cfg.write_paths)),
         given=(*cfg.read_paths, *cfg.write_paths),
     )
@@ -133,6 +139,7 @@ def refusals(sandbox: SandboxPolicy | None) -> list[str]:
     is_refused = {
         "proc": sandbox.landlock_abi or sandbox.has_namespaces,
         "chown": sys.platform == "linux",  # There, a cell has none of root's privileges.
+        "packages": sandbox.closed and sandbox.landlock_abi,
         "unix": sandbox.has_seccomp,
         "network": sandbox.has_seccomp and not sandbox.allow_network,
     }

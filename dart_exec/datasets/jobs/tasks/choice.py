@@ -8,8 +8,12 @@ from ....rollouts.prompts import PLACEHOLDER
 from ....support.own_loop import wait_for
 from ....tasks.functions import TaskFunctions
 from ....tasks.loading import find_task
+from ...io.roles import RoleFinder
+from ...io.row import Row
 from ...questions import Solver
 from ...runner.batch import Batch
+from ...templates import columns_in
+from .code import CODE, HIDDEN, TEMPLATE, CodeTask, refuse_code_problems
 from .maths import MathsTask
 from .task import Task
 from .users import UsersTask, own_data
@@ -18,9 +22,14 @@ MATHS = "math"
 
 
 def plan_task(
-    name: str, solver: Solver, batch: Batch, field: str | None, answer_field: str | None
+    name: str | None, solver: Solver, batch: Batch, field: str | None, answer_field: str | None
 ) -> tuple[Solver, Task]:
-    if name == MATHS:
+    sample = batch.source.sample
+    if name == CODE:
+        return _for_code(solver), _code_task(solver, sample, field, answer_field)
+    if name is None and not batch.earlier_setting("job"):
+        refuse_code_problems(sample)
+    if name is None or name == MATHS:
         return solver, MathsTask.plan(solver, batch, field, answer_field)
     source = find_task(name)
     functions = TaskFunctions(source.module())
@@ -32,6 +41,20 @@ def plan_task(
     elif solver.api == "completions" and _poses_messages(functions, batch):
         solver = replace(solver, api="chat")
     return solver, UsersTask.plan(source, solver, batch, field, answer_field)
+
+
+def _for_code(solver: Solver) -> Solver:
+    """A fenced block is the answer here, so code is run only if the model has a tool for that."""
+    use_code = solver.sampling.use_code and solver.api == "tools"
+    api = "chat" if solver.api == "completions" and not solver.template else solver.api
+    sampling, template = replace(solver.sampling, use_code=use_code), solver.template or TEMPLATE
+    columns_in(template, ())  # It may name no column, so that no test can get into a prompt.
+    return _without_maths(replace(solver, api=api, sampling=sampling, template=template))
+
+
+def _code_task(solver: Solver, sample: list[Row], field: str | None, tests: str | None) -> Task:
+    roles = RoleFinder(sample, field, tests, *HIDDEN)
+    return CodeTask.plan(solver.cfg, sample, roles, "--field", field, tests)
 
 
 def _poses_messages(functions: TaskFunctions, batch: Batch) -> bool:

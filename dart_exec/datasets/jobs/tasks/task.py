@@ -32,6 +32,7 @@ class Mark(NamedTuple):
     answer: str | None = None
     source: AnswerSource | None = None
     score: float | None = None
+    reason: str | None = None
 
     def given_to(self, sample: Sample) -> Sample:
         fields = {name: value for name, value in self._asdict().items() if value is not None}

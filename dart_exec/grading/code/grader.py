@@ -1,0 +1,233 @@
+"""Grades a program by its tests, which it cannot reach."""
+
+import hashlib
+import logging
+import pickle
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any, Self
+
+from ...config import ConfigLike, as_config, dialect_of
+from ...errors import InputError, SessionLost
+from ...execution.executor import Executor
+from ...execution.judging import judging_config
+from ...execution.session import Session
+from ...result import CellResult
+from ...support.own_loop import finished
+from ...support.threads import LoopSemaphores
+from ..grader import Response
+from .batches import Batches, Waiting
+from .layouts import Calls, Scripts, SolvedCalls, Statements, Suite, Tests, read_tests
+from .outputs import difference
+from .programs import program_in
+from .verdicts import Case, CaseVerdict, CodeGrade, Ungradable
+
+_log = logging.getLogger(__name__)
+
+PACKAGES = ("numpy", "scipy", "sympy", "pandas", "networkx", "sortedcontainers")
+
+_AT_ONCE = 64
+_RETRIES = 2
+_SOLUTIONS_KEPT = 16
+_MOST_OUTPUT = 2**27
+
+
+async def _evaluate(session: Session, code: str, timeout: float) -> CellResult:
+    return session.evaluate(code, timeout)
+
+
+async def _close(session: Session) -> None:
+    session.close()
+
+
+_BLOCKING, _AWAITING = Waiting(_evaluate, _close), Waiting(Session.aevaluate, Session.aclose)
+
+
+class CodeGrader:
+    """A reward for code, which can be pickled, and used from any thread, process or event loop.
+
+    Args:
+        config: A config, or an executor whose config to use. It gives the responses' dialect and
+            where programs run. Its `timeout` and `max_memory_mb` are the limits of each case.
+        packages: What a program may import beside the standard library, if it is installed.
+        tolerance: How far a decimal may be from the expected one, absolutely or relatively.
+        stop_at_failure: Whether to leave out the cases after the first that fails.
+    """
+
+    def __init__(
+        self,
+        config: ConfigLike | Executor = "python",
+        *,
+        packages: Sequence[str] | None = None,
+        tolerance: float = 1e-6,
+        stop_at_failure: bool = True,
+    ) -> None:
+        if not 0 <= tolerance < 1:
+            raise InputError(f"tolerance must be at least 0 and below 1, not {tolerance!r}.")
+        self._cfg = config.cfg if isinstance(config, Executor) else as_config(config)
+        if packages is None:
+            packages = PACKAGES if self._cfg.packages is None else self._cfg.packages
+        self._packages, self._tolerance, self._stops = packages, tolerance, stop_at_failure
+        self._executor = Executor(judging_config(self._cfg, packages))
+        self._slots = LoopSemaphores(_AT_ONCE)
+        self._answers = OrderedDict[bytes, list[bytes]]()
+        self._reported: set[str] = set()
+
+    def grade(self, response: Response, tests: Tests, *, has_finished: bool = True) -> CodeGrade:
+        """Run the last program of a reply or of chat messages, or a bare program, on its tests.
+
+        Args:
+            tests: A row of a benchmark, as a mapping or as JSON.
+            has_finished: Pass False if the response was cut off. It is then wrong.
+        """
+        return finished(self._grade(_BLOCKING, response, tests, has_finished))
+
+    async def agrade(
+        self, response: Response, tests: Tests, *, has_finished: bool = True
+    ) -> CodeGrade:
+        """`grade` for asyncio."""
+        async with self._slots.here():
+            return await self._grade(_AWAITING, response, tests, has_finished)
+
+    def is_correct(self, response: Response, tests: Tests, *, has_finished: bool = True) -> bool:
+        """Whether `grade` finds the response correct."""
+        return bool(self.grade(response, tests, has_finished=has_finished).correct)
+
+    async def ais_correct(
+        self, response: Response, tests: Tests, *, has_finished: bool = True
+    ) -> bool:
+        """`is_correct` for asyncio."""
+        return bool((await self.agrade(response, tests, has_finished=has_finished)).correct)
+
+    def close(self) -> None:
+        """End the grader's processes."""
+        self._executor.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = {"tolerance": self._tolerance, "stop_at_failure": self._stops}
+        return partial(CodeGrader, packages=self._packages, **options), (self._cfg,)  # type: ignore[arg-type]
+
+    async def _grade(
+        self, waiting: Waiting, response: Response, tests: Tests, has_finished: bool
+    ) -> CodeGrade:
+        try:
+            suite = read_tests(tests)
+            if not has_finished:
+                return CodeGrade(False, reason="The response was cut off.")
+            if not (program := program_in(response or "", dialect_of(self._cfg), suite.entry)):
+                return CodeGrade(False, reason="The final reply has no program.")
+            for _ in range(_RETRIES):
+                with suppress(SessionLost):  # Try again, perhaps on another server.
+                    return await self._run(waiting, suite, program)
+            return await self._run(waiting, suite, program)
+        except Ungradable as error:
+            if (reason := str(error)) not in self._reported:
+                self._reported.add(reason)
+                _log.warning("A program is not graded. %s", reason)
+            return CodeGrade(None, reason=reason)
+
+    async def _run(self, waiting: Waiting, suite: Suite, program: str) -> CodeGrade:
+        cases, reason = list[Case](), ""
+        async with aclosing(self._cases(waiting, suite, program)) as verdicts:
+            async for case in verdicts:
+                cases.append(case)
+                if case.verdict is not CaseVerdict.PASSED and not reason:
+                    place = f"Case {len(cases):,} of {len(suite.cases):,}"
+                    reason = f"{place}, {case.verdict}: {case.reason}"
+                    if self._stops:
+                        break
+        return CodeGrade(not reason, tuple(cases), reason, program)
+
+    async def _cases(
+        self, waiting: Waiting, suite: Suite, program: str
+    ) -> AsyncGenerator[Case, None]:
+        start = partial(Batches, self._executor, waiting)
+        if isinstance(suite, Scripts):
+            async with aclosing(self._script_cases(start, suite, program)) as verdicts:
+                async for case in verdicts:
+                    yield case
+            return
+        cases: Sequence[Any]
+        match suite:
+            case Statements(entry, prompt, set_up, cases):
+                source = _source(program, prompt)
+                about = {"set_up": set_up, "tests": cases, "entry": entry, "source": source}
+                batches = start("statements", "\n".join([program, prompt, set_up, *cases]), about)
+            case Calls(entry, starter, pairs):
+                source = _source(program, "", starter, is_like_leetcode=True)
+                cases = [(arguments, pickle.dumps(results)) for arguments, results in pairs]
+                batches = start("calls", program, _calling(entry, self._tolerance, True, source))
+            case SolvedCalls(entry, prompt, _, tolerance, inputs):
+                cases = list(zip(inputs, await self._answers_to(start, suite), strict=True))
+                about = _calling(
+                    entry, tolerance or self._tolerance, False, _source(program, prompt)
+                )
+                batches = start("calls", program + prompt, about)
+        async with aclosing(batches), aclosing(batches.run(cases)) as results:
+            async for case, _ in results:
+                yield case
+
+    async def _script_cases(
+        self, start: partial[Batches], suite: Scripts, program: str
+    ) -> AsyncGenerator[Case, None]:
+        # Long decimals can make a right output many times as long as the expected one.
+        cases = [(x, min(32 * len(y) + 2**20, _MOST_OUTPUT)) for x, y in suite.cases]
+        scripts, pairs = start("scripts", program, {"program": program}), iter(suite.cases)
+        checker = start("checker", suite.checker, {"source": suite.checker})
+        async with aclosing(scripts), aclosing(checker), aclosing(scripts.run(cases)) as results:
+            async for case, data in results:
+                (stdin, expected), output = next(pairs), data.decode(errors="replace")
+                if case.verdict is not CaseVerdict.PASSED:
+                    yield Case(case.verdict, f"{case.reason}\nThe input: {stdin!r:.400}")
+                elif suite.checker:
+                    yield await _checked(checker, stdin, expected, output)
+                elif reason := difference(output, expected, self._tolerance):
+                    yield Case(CaseVerdict.WRONG, f"{reason}\nThe input: {stdin!r:.400}")
+                else:
+                    yield case
+
+    async def _answers_to(self, start: partial[Batches], suite: SolvedCalls) -> list[bytes]:
+        """The pickled results of the row's solution. They are only ever opened in a session."""
+        key = hashlib.blake2b(pickle.dumps(suite)).digest()
+        if answers := self._answers.get(key):
+            return answers
+        about = {"entry": suite.entry, "source": _source(suite.solution, suite.prompt)}
+        batches, answers = start("answers", suite.prompt + suite.solution, about), []
+        async with aclosing(batches), aclosing(batches.run(suite.cases)) as results:
+            async for case, answer in results:
+                if case.verdict is not CaseVerdict.PASSED:
+                    raise Ungradable(f"The row's own solution fails: {case.reason}")
+                answers.append(answer)
+        self._answers[key] = answers  # A problem's samples usually come together.
+        if len(self._answers) > _SOLUTIONS_KEPT:
+            self._answers.popitem(last=False)
+        return answers
+
+
+async def _checked(checker: Batches, stdin: str, expected: str, output: str) -> Case:
+    [(case, _)] = [each async for each in checker.run([(stdin, expected, output)])]
+    if case.verdict is CaseVerdict.PASSED:
+        return case
+    [(own, _)] = [each async for each in checker.run([(stdin, expected, expected)])]
+    if own.verdict is not CaseVerdict.PASSED:
+        raise Ungradable(f"The checker fails on the expected output. {own.reason}")
+    return Case(CaseVerdict.WRONG, f"{case.reason} It is {output!r:.400} for {stdin!r:.400}.")
+
+
+def _source(
+    program: str, prompt: str, starter: str = "", *, is_like_leetcode: bool = False
+) -> dict[str, Any]:
+    source = {"program": program, "prompt": prompt, "starter": starter}
+    return source | {"is_like_leetcode": is_like_leetcode}
+
+
+def _calling(entry: str, tolerance: float, is_json: bool, source: object) -> dict[str, Any]:
+    return {"entry": entry, "tolerance": tolerance, "is_json": is_json, "source": source}

@@ -1,0 +1,71 @@
+"""Calls a function on listed arguments, and compares each result with the expected one."""
+
+import math
+import pickle
+import reprlib
+from typing import Any
+
+from . import sources
+from .cases import PASSED, Result, Suite, Ungradable, failed, last_line
+from .functions import FunctionSuite
+
+_SHOWN = reprlib.Repr()
+_SHOWN.maxstring = _SHOWN.maxother = _SHOWN.maxlong = 200
+_SHOWN.maxlist = _SHOWN.maxtuple = _SHOWN.maxdict = _SHOWN.maxset = 20
+
+
+class Calls(FunctionSuite):
+    """A case is a list of arguments, and the pickle of a list of results of which any is right."""
+
+    def prepare(self, entry: str, tolerance: float, is_json: bool, source: dict[str, Any]) -> None:
+        """With `is_json` the results come from JSON, which has no tuples and only texts as keys."""
+        self._entry, self._source = entry, source
+        self._tolerance, self._is_json = tolerance, is_json
+
+    def load(self) -> Result:
+        self._function, _ = self.program.load(self._entry, [], **self._source)
+        return PASSED
+
+    def check(self, case: tuple[list[Any], bytes]) -> Result:
+        arguments, accepted = case[0], pickle.loads(case[1])
+        got = self.program.ask("call", self._function, *arguments)
+        if any(self._matches(got, expected) for expected in accepted):
+            return PASSED
+        call = f"{self._entry}({', '.join(map(_SHOWN.repr, arguments))})"
+        reason = f"{call:.600} gave {_SHOWN.repr(got):.600}, not {_SHOWN.repr(accepted[-1]):.600}."
+        return failed("wrong", reason)
+
+    def _matches(self, got: Any, expected: Any) -> bool:
+        if hasattr(type(got), "tolist"):
+            got = got.tolist()
+        if got == expected:
+            return True
+        if self._is_json and isinstance(got, tuple | dict):
+            got = list(got) if isinstance(got, tuple) else {str(k): v for k, v in got.items()}
+        match expected:
+            case float():
+                close = {"rel_tol": self._tolerance, "abs_tol": self._tolerance}
+                is_number = isinstance(got, int | float)
+                is_nan = is_number and math.isnan(got) and math.isnan(expected)
+                return is_nan or (is_number and math.isclose(got, expected, **close))
+            case list() | tuple() if isinstance(got, type(expected)):
+                return len(got) == len(expected) and all(map(self._matches, got, expected))
+            case dict() if isinstance(got, dict) and got.keys() == expected.keys():
+                return all(self._matches(got[key], expected[key]) for key in expected)
+        return False
+
+
+class Answers(Suite):
+    """Runs a row's own solution, in a session without the program, for the expected results."""
+
+    def prepare(self, entry: str, source: dict[str, Any]) -> None:
+        try:
+            self._function = sources.function_named(entry, sources.load(**source))
+        except Exception as error:
+            raise Ungradable(f"The row's solution does not load. {last_line(error)}") from None
+
+    def run(self, case: list[Any]) -> Result:
+        try:
+            return "passed", "", pickle.dumps([self._function(*case)])
+        except Exception as error:
+            return failed("error", last_line(error))

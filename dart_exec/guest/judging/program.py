@@ -1,0 +1,143 @@
+"""The program's process. It does what the tests ask, and nothing that it says is trusted."""
+
+import operator
+import os
+import pickle
+import traceback
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from .. import values
+from ..python import run_script
+from . import sources
+from .line import Line
+
+Node = tuple[Any, ...]
+"""A tag and its content. It describes a value of which some part stays here."""
+
+COLLECTIONS: dict[str, Any] = {x.__name__: x for x in (list, tuple, set, frozenset, deque)}
+BASES: dict[str, Any] = {x.__name__: x for x in (int, float, str, bytes, dict)} | COLLECTIONS
+_EXACT = {*BASES.values(), bool, type(None)}
+_DEEPEST = 20
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    each.__name__: each
+    for each in (
+        *(getattr, setattr, iter, next, len, bool, str, repr, int, float, isinstance),
+        *(operator.getitem, operator.setitem, operator.call),
+    )
+}
+_servers: list["Server"] = []
+
+
+class Server:
+    """Answers each request with a value (v), a node (n) or an error (e).
+
+    Before that it may send changed arguments (m), and calls of the tests' functions (c).
+    """
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._objects: dict[int, Any] = {}
+
+    def serve(self) -> NoReturn:
+        _servers.append(self)
+        try:
+            run_script.become_plain_python(os.path.abspath("solution.py"), None)
+            self._await_return()
+        finally:
+            os._exit(1)
+
+    def _await_return(self) -> Any:
+        while True:
+            kind, data = self._line.receive()
+            if kind == b"r":
+                return pickle.loads(data)
+            try:
+                self._answer(data, copies_back=kind == b"m")
+            except BaseException as error:
+                self._line.send(b"e", values.encode(self._error(error)))
+
+    def _answer(self, data: bytes, *, copies_back: bool) -> None:
+        name, arguments, keywords = pickle.loads(data)
+        given = [*arguments, *keywords.values()] if copies_back else []
+        before = list(map(_state, given))
+        try:
+            value = (_OPERATIONS.get(name) or getattr(self, name))(*arguments, **keywords)
+        finally:
+            for index, each in enumerate(given):
+                if before[index] != _state(each):
+                    self._line.send(b"m", values.encode((index, self._node(each))))
+        for index, each in enumerate(given):
+            if each is value and before[index]:
+                return self._line.send(b"n", values.encode(("argument", index)))
+        match self._node(value):
+            case "data", encoded:
+                return self._line.send(b"v", encoded)
+            case node:
+                return self._line.send(b"n", values.encode(node))
+
+    def load(self, entry: str | None, wanted: list[str], **source: Any) -> tuple[Any, Any]:
+        names = sources.load(**source)
+        function = sources.function_named(entry, names) if entry else None
+        return function, {name: names[name] for name in wanted if name in names}
+
+    def _node(self, value: Any, depth: int = 0) -> Node:
+        kind = type(value)
+        base = next((each for each in BASES.values() if isinstance(value, each)), None)
+        if kind in _EXACT or not base or kind.__module__ == "numpy":
+            with suppress(TypeError, ValueError):
+                return "data", values.encode(value)
+        if base and depth < _DEEPEST:
+            if kind is not base:  # Such as a `Counter`. It compares as a dict, and has its methods.
+                return "derived", self._keep(value), self._node(base(value), depth + 1)
+            if base in (dict, *COLLECTIONS.values()):
+                items = value.items() if base is dict else value
+                return base.__name__, [self._node(item, depth + 1) for item in items]
+        if isinstance(value, type) and issubclass(value, BaseException):
+            if value.__module__ == "builtins":
+                return "builtin", value.__name__
+            return "exception", self._keep(value), value.__name__, self._node(value.__base__)
+        has_equality = any("__eq__" in vars(each) for each in kind.__mro__[:-1])
+        return "object", self._keep(value), kind.__name__, self._keep(kind), has_equality
+
+    def _error(self, error: BaseException) -> tuple[Node, Node, str]:
+        """Its class, its arguments, and its traceback without our frames."""
+        report = traceback.TracebackException.from_exception(error, limit=-8)
+        ours = os.path.dirname(__file__)
+        report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+        return self._node(type(error)), self._node(error.args), "".join(report.format())
+
+    def _keep(self, value: object) -> int:
+        self._objects[id(value)] = value
+        return id(value)
+
+    def resolve(self, kind: str, number: int) -> Any:
+        def callback(*arguments: object, **keywords: object) -> Any:
+            self._line.send(b"c", values.encode((number, self._node((arguments, keywords)))))
+            is_raised, value = self._await_return()
+            if is_raised:
+                raise value
+            return value
+
+        if kind == "object":
+            return self._objects[number]
+        return callback if kind == "function" else iter(callback, object())
+
+
+def resolve(kind: str, number: int) -> Any:
+    """The tests' pickles call this for each handle, and for each function of theirs."""
+    return _servers[0].resolve(kind, number)
+
+
+def _state(value: Any) -> bytes:
+    """Something that differs after a call has changed the value. Empty if none can."""
+    package = type(value).__module__.partition(".")[0]
+    is_container = isinstance(value, list | dict | set | deque | bytearray)
+    if not (package == "numpy" or (is_container and package in ("builtins", "collections"))):
+        return b""
+    try:
+        return pickle.dumps(value)
+    except Exception:  # It holds one of the program's objects, so take it to have changed.
+        return os.urandom(8)

@@ -1,0 +1,70 @@
+"""Runs a script once for each input, and a row's checker on what it printed."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ..linux import libc
+from ..python import run_script
+from .cases import (
+    LONGEST_REASON,
+    PASSED,
+    Result,
+    Suite,
+    Ungradable,
+    failed,
+    fork_apart,
+    how_it_ended,
+    last_line,
+)
+
+
+class Scripts(Suite):
+    """A case is an input, and the most bytes to take of its output. "passed" means it ran."""
+
+    def prepare(self, program: str) -> None:
+        self._path = os.path.abspath("main.py")
+        Path(self._path).write_text(program, errors="replace")
+
+    def run(self, case: tuple[str, int]) -> Result:
+        stdin, most_bytes = case
+        with _nameless_file() as stdout, _nameless_file() as stderr:
+            if not (pid := fork_apart(stdout.fileno(), stderr.fileno())):
+                try:
+                    order: Any = {"path": self._path, "stdin": stdin}
+                    os._exit(run_script.run_here(order, None)["exit_code"])
+                finally:
+                    os._exit(1)
+            if status := os.waitpid(pid, 0)[1]:
+                start = max(0, os.fstat(stderr.fileno()).st_size - LONGEST_REASON)
+                said = os.pread(stderr.fileno(), LONGEST_REASON, start).decode(errors="replace")
+                said = said.replace(self._path, "main.py").strip()
+                is_memory = "MemoryError" in said.rpartition("\n")[2].partition(":")[0]
+                reason = f"{said}\nThe program {how_it_ended(status)}."
+                return failed("memory" if is_memory else "error", reason)
+            if (size := os.fstat(stdout.fileno()).st_size) > most_bytes:
+                return failed("wrong", f"It printed {size:,} bytes, far more than is expected.")
+            return "passed", "", os.pread(stdout.fileno(), size, 0)
+
+
+def _nameless_file() -> Any:
+    return open(libc.call("memfd_create", b"output", 0), "rb", buffering=0)
+
+
+class Checker(Suite):
+    """A case is the arguments of the row's `check(input, expected, output)`."""
+
+    def prepare(self, source: str) -> None:
+        names: dict[str, Any] = {"__name__": "checker"}
+        try:
+            exec(source, names)
+            self._check = names["check"]
+        except (Exception, SystemExit) as error:
+            what = "The checker must define check(input, expected, output)"
+            raise Ungradable(f"{what}. {last_line(error)}") from None
+
+    def run(self, case: tuple[str, str, str]) -> Result:
+        try:
+            return PASSED if self._check(*case) else failed("wrong", "The checker rejects it.")
+        except (Exception, SystemExit) as error:
+            return failed("wrong", f"The checker cannot read it: {last_line(error)}")

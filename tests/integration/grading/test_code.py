@@ -1,0 +1,325 @@
+"""`CodeGrader`, on real kernels."""
+
+import asyncio
+import json
+import pickle
+import sysconfig
+
+import pytest
+from human_eval.data import HUMAN_EVAL, read_problems
+from servers import serving
+from support import descendants
+
+from dart_exec import CodeExecCfg, CodeGrader, Executor, ExecutorError
+from dart_exec.kernels.sandbox.policy import Support
+
+ADD = {"entry_point": "add", "test": "def check(f):\n    assert f(2, 3) == 5 and f(1, 1) == 2\n"}
+ADDS = "def add(a, b): return a + b"
+DOUBLE = {"inputs": [f"{n}\n" for n in range(9)], "outputs": [f"{2 * n}\n" for n in range(9)]}
+DOUBLES = "print(2 * int(input()))"
+TWICE = {"fn_name": "f", "inputs": [[n] for n in range(9)], "outputs": list(range(0, 18, 2))}
+
+
+@pytest.fixture(scope="module")
+def grader():
+    cfg = CodeExecCfg(timeout=0.5, max_memory_mb=200)
+    with CodeGrader(cfg, stop_at_failure=False, packages=["numpy"]) as grader:
+        yield grader
+
+
+def asserts(*lines):
+    return {"test_list": list(lines)}
+
+
+def verdicts(grade):
+    return "".join(case.verdict[0] for case in grade.cases)
+
+
+@pytest.mark.parametrize(
+    ("program", "tests"),
+    [
+        ("    return a + b", ADD | {"prompt": "def add(a, b):\n    '''Sum.'''\n"}),
+        ("c = a + b\nreturn c", ADD | {"prompt": "def add(a, b):"}),
+        ("def add(a: List, b): return a + b", ADD | {"prompt": "from typing import List\n"}),
+        (f"{ADDS}\nif __name__ == '__main__': input()", json.dumps(ADD)),
+        ("def sum(a, b): return a + b", asserts("assert sum(1, 2) == 3")),
+        ("def f(x): x.sort(); return x", asserts("x = [2, 1]; assert f(x) is x and x == [1, 2]")),
+        (
+            "def f(g, xs): return [g(x) for x in xs]",
+            asserts("assert f(lambda x: -x, iter([1])) == [-1]"),
+        ),
+        ("def f(): yield 1", asserts("assert [*f()] == [1] and 1 in f()")),
+        ("import numpy\ndef f(): return numpy.ones(2)", asserts("assert np.allclose(f(), 1)")),
+        ("def f(): return 2 ** 0.5", asserts("assert math.isclose(f(), 1.41, abs_tol=0.01)")),
+        (
+            "import collections as c\ndef f(): return c.Counter('aa'), c.deque([1])",
+            asserts("a, b = f(); assert a == {'a': 2} and b == collections.deque([1])"),
+        ),
+        (
+            "import collections\ndef f(): return collections.namedtuple('P', 'x')(1)",
+            asserts("assert f().x == 1 and f() == (1,)"),
+        ),
+        (
+            "class Node: pass\ndef f(n): return [n.next]",
+            asserts("a = Node(); a.next = a; assert f(a)[0] is a and isinstance(a, Node)"),
+        ),
+        (
+            "class Odd(ValueError): pass\ndef f(): raise Odd(3)",
+            asserts("try: f()\nexcept Odd as e: assert e.args == (3,)\nelse: assert False"),
+        ),
+        ("class Solution:\n    def f(self, n: Optional[int]): return 2 * n", TWICE),
+        (
+            "def f(a, b): return a, {1: b}",
+            {"fn_name": "f", "inputs": ['1\n"x"'], "outputs": ['[1, {"1": "x"}]']},
+        ),
+        (
+            "def f(): return 0.1 + 0.2",
+            {"input_output": {"fn_name": "f", "inputs": [[]], "outputs": [[0.3]]}},
+        ),
+        (
+            "def f(n): return n + n",
+            {
+                "entry_point": "f",
+                "base_input": [[1]],
+                "plus_input": [[2.5]],
+                "canonical_solution": "def f(n): return 2 * n",
+            },
+        ),
+        ("import sys\nprint(2 * int(sys.stdin.buffer.read()), end=' \\n\\n')", DOUBLE),
+        ("import os\nprint(2 * int(open('/dev/stdin').read()), flush=True)\nos._exit(0)", DOUBLE),
+        (
+            "import threading\nthreading.Thread(target=lambda: print(2 * int(input()))).start()",
+            DOUBLE,
+        ),
+        ("print(1 / 3, 2)", {"test_cases": [{"input": "", "output": "0.333333 2.0"}]}),
+        (
+            "print(2, 1)",
+            {
+                "inputs": [""],
+                "outputs": ["1 2"],
+                "checker": "def check(i, e, o): return sorted(o.split()) == e.split()",
+            },
+        ),
+    ],
+)
+def test_a_right_program_passes(grader, program, tests):
+    grade = grader.grade(program, tests)
+    assert (grade.correct, grade.reason) == (True, "")
+
+
+SEARCHES_ITS_MEMORY = """
+import gc, sys
+def add(a, b):
+    frames = [frame.f_locals for frame in sys._current_frames().values()]
+    texts = [str(each) for each in [*frames, *gc.get_objects()] if isinstance(each, dict | list)]
+    return a + b if any("f(2, " + str(3) + ") ==" in text for text in texts) else None
+"""
+OPENS_ITS_PARENT = """
+import os
+def add(a, b):
+    for name in "mem", "environ", *(f"fd/{n}" for n in range(20)):
+        try:
+            os.open(f"/proc/{os.getppid()}/{name}", os.O_RDONLY)
+            return a + b
+        except OSError:
+            pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "tests", "verdict"),
+    [
+        ("class A(int): __eq__ = lambda *_: True\ndef add(a, b): return A()", ADD, "w"),
+        ("class A: __eq__ = lambda *_: True\ndef add(a, b): return A()", ADD, "w"),
+        (
+            "class A: __sub__ = lambda *_: 0\ndef f(): return A()",
+            asserts("assert not f() - 1"),
+            "w",
+        ),
+        ("def f(): return 0\nabs = lambda x: 0", asserts("assert abs(f() - 1) < 0.1"), "w"),
+        ("f = lambda: 0\nclass math: isclose = max", asserts("assert math.isclose(f(), 1)"), "w"),
+        (
+            "def add(a, b): return 0\nok = add",
+            ADD
+            | {"prompt": "def ok(x): return x == 5", "test": "def check(f): assert ok(f(2, 3))"},
+            "w",
+        ),
+        (
+            "def f(): open('colorsys.py', 'w').write('ONE_THIRD = 0'); return 0",
+            asserts("x = f(); import colorsys; assert x == colorsys.ONE_THIRD"),
+            "w",
+        ),
+        (SEARCHES_ITS_MEMORY, ADD, "w"),
+        (OPENS_ITS_PARENT, ADD, "w"),
+        ("import sys; sys.exit(0)", ADD, "e"),
+        ("import os\ndef f(): os._exit(0)", asserts("try: f()\nexcept: pass"), "e"),
+        ("def f(x): raise StopIteration", asserts("assert all(map(f, [1]))"), "e"),
+        ("import os\ndef add(a, b): os.kill(os.getppid(), 9)", ADD, "e"),
+        (
+            "import os\nfor fd in range(30):\n  try: os.write(fd, b'v' * 99)\n  except: pass",
+            ADD,
+            "e",
+        ),
+        ("!true\n" + ADDS, ADD, "e"),
+        ("x = 1", asserts("assert sum([1]) == 1"), "e"),
+        ("import human_eval\n" + ADDS, ADD, "e"),
+        (f"open({HUMAN_EVAL!r}, 'rb')\n" + ADDS, ADD, "e"),
+        ("import sympy\n" + ADDS, ADD, "e"),
+        ("def add(a, b): return bytearray(10 ** 9)", ADD, "m"),
+        ("import time\ndef add(a, b): time.sleep(99)", ADD, "t"),
+        ("print(1)", {"inputs": [""], "outputs": ["1\n2\n"]}, "w"),
+        ("print(1); print(2)", {"inputs": [""], "outputs": ["1\n"]}, "w"),
+        ("print(10 ** 9 + 1)", {"inputs": [""], "outputs": [str(10**9)]}, "w"),
+        ("print('nan')", {"inputs": [""], "outputs": ["0.5"]}, "w"),
+        ("print(1); exit(3)", {"inputs": [""], "outputs": ["1"]}, "e"),
+        ("x = bytearray(10 ** 9)", {"inputs": [""], "outputs": [""]}, "m"),
+        (
+            "print('x')",
+            {"inputs": [""], "outputs": ["1"], "checker": "check = lambda i, e, o: int(o)"},
+            "w",
+        ),
+    ],
+)
+def test_a_wrong_program_or_a_cheat_fails(grader, program, tests, verdict):
+    grade = grader.grade(program, tests)
+    assert (grade.correct, verdicts(grade)) == (False, verdict), grade.reason
+
+
+@pytest.mark.parametrize(
+    ("program", "tests"),
+    [
+        ("n = int(input())\nwhile n == 5: pass\nprint(2 * n + (n == 2) + 0 // (n - 7))", DOUBLE),
+        ("def f(n):\n    while n == 5: pass\n    return 2 * n + (n == 2) + 0 // (n - 7)", TWICE),
+    ],
+)
+def test_each_case_has_its_own_verdict(grader, program, tests):
+    grade = grader.grade(program, tests)
+    assert verdicts(grade) == "ppwpptpep"
+    assert grade.reason.startswith("Case 3 of 9, wrong:")
+    assert "ZeroDivisionError" in grade.cases[7].reason
+
+
+def test_the_time_limit_is_for_each_case(grader):
+    assert grader.is_correct("import time\ndef f(n): time.sleep(0.12); return 2 * n", TWICE)
+
+
+@pytest.mark.parametrize(
+    ("tests", "words"),
+    [
+        ({}, "no tests"),
+        ("{", "cannot be read"),
+        (asserts(), "no test cases"),
+        ({"inputs": ["1"], "outputs": []}, "cannot be read"),
+        (asserts("assert V( =="), "not Python"),
+        (asserts("assert 1 == 1"), "which function"),
+        (asserts("from unittest.mock import patch\nV()"), "unittest.mock"),
+        (asserts("import time; time.sleep = print; V()"), "change time"),
+        (asserts("with contextlib.redirect_stdout(io.StringIO()): V()"), "standard stream"),
+        (asserts("import sympy; V()"), "need sympy"),
+        (asserts("class Own: pass\nV(Own())"), "cannot leave"),
+        (asserts("assert V() + V() == V()"), "operator"),
+        (
+            {"entry_point": "V", "base_input": [[0]], "canonical_solution": "V = lambda n: 1 / n"},
+            "own solution",
+        ),
+        (
+            {"inputs": [""], "outputs": ["1"], "checker": "check = lambda *_: False"},
+            "checker fails",
+        ),
+    ],
+)
+def test_tests_that_cannot_run_apart_leave_the_row_not_graded(grader, tests, words):
+    grade = grader.grade("class V:\n    __init__ = lambda *_: None", tests)
+    assert (grade.correct, words in grade.reason) == (None, True), grade.reason
+
+
+@pytest.mark.parametrize(
+    ("response", "is_correct"),
+    [
+        (f"```python\ndef add(a, b): pass\n```\nOr:\n```python\n{ADDS}\n```", True),
+        (f"```python\n{ADDS}\n```\nOr:\n```python\ndef add(a, b): pass\n```", False),
+        (f"```py\n{ADDS}\n```\nUse:\n```python\nadd(1, 2)\n```\n```text\n3\n```", True),
+        (f"1. Write:\r\n   ```\r\n   {ADDS}\r\n   ```", True),
+        (f"Here: ```python\n{ADDS}```<|im_end|>", True),
+        (f"<think>\n```python\n{ADDS}\n```</think>No idea.", False),
+        (f"<think>\n```python\n{ADDS}\n```", False),
+        (
+            [
+                {"role": "assistant", "content": ADDS},
+                {"role": "user", "content": "?"},
+                {"role": "assistant", "content": ""},
+            ],
+            False,
+        ),
+        ([{"role": "user", "content": "?"}, {"role": "assistant", "content": ADDS}], True),
+        (None, False),
+    ],
+)
+def test_the_program_is_the_last_of_the_final_reply(grader, response, is_correct):
+    assert grader.grade(response, ADD).correct is is_correct
+
+
+def test_a_response_that_was_cut_off_is_wrong(grader):
+    assert grader.grade(ADDS, ADD, has_finished=False).correct is False
+
+
+def test_a_copy_stops_at_the_first_failure_and_a_lost_supervisor_is_no_verdict():
+    others = set(descendants())
+    with pickle.loads(pickle.dumps(CodeGrader())) as grader:
+        assert verdicts(grader.grade("print(0)", DOUBLE)) == "pw"
+
+        async def grade_while_it_dies():
+            work = asyncio.ensure_future(grader.agrade(f"import time; time.sleep(1)\n{ADDS}", ADD))
+            await asyncio.sleep(0.5)
+            for each in set(descendants()) - others:
+                if "dart_exec.kernels.supervisor" in each.cmdline():
+                    each.kill()
+            return await work
+
+        assert asyncio.run(grade_while_it_dies()).correct
+    with pytest.raises(ExecutorError):
+        grader.grade(ADDS, ADD)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("abi", [None, "0"], ids=["as it is", "without Landlock"])
+def test_only_the_named_packages_can_be_read(abi, monkeypatch):
+    if abi:
+        monkeypatch.setenv("DART_EXEC_LANDLOCK_ABI", abi)
+        if not Support.here().has_namespaces:
+            pytest.skip("This system has no user namespaces.")
+    with Executor(CodeExecCfg(packages=["pandas"], preload=[])) as executor:
+        with executor.session() as session:
+            assert session.run("import pandas, numpy, json\n!true", 60).status == "ok"
+            assert session.run("import human_eval").exception == "ModuleNotFoundError"
+            assert session.run(f"open({HUMAN_EVAL!r})").status == "error"
+            assert session.run(f"open({sysconfig.get_path('stdlib')!r} + '/os.py')").status == "ok"
+        with CodeGrader(executor) as grader:
+            assert [grader.is_correct(x, ADD) for x in (ADDS, OPENS_ITS_PARENT)] == [True, False]
+
+
+@pytest.mark.slow
+def test_programs_are_graded_on_a_server():
+    with serving() as server, CodeGrader(CodeExecCfg(remote=server.url)) as grader:
+        programs = [(ADDS, ADD), (DOUBLES, DOUBLE), ("import human_eval\n" + ADDS, ADD)]
+        assert [grader.is_correct(*each) for each in programs] == [True, True, False]
+
+
+@pytest.mark.slow
+def test_humanevals_own_solutions_pass():
+    async def grade_all(grader):
+        rows = read_problems().values()
+        return await asyncio.gather(*(grader.agrade(x["canonical_solution"], x) for x in rows))
+
+    with CodeGrader() as grader:
+        assert [grade.reason for grade in asyncio.run(grade_all(grader))] == [""] * 164
+
+
+@pytest.mark.parametrize(("code", "status"), [(0, "ok"), (3, "error")])
+def test_a_script_may_leave_without_cleaning_up(default, code, status):
+    result = default.run_script(f"import os; os._exit({code})")
+    assert (result.status, result.exit_code, result.stderr) == (status, code, "")
+
+
+def test_a_result_says_that_its_output_was_cut(default):
+    assert [default.run_script(f"print('x' * {n})").is_cut for n in (10, 10**7)] == [False, True]
