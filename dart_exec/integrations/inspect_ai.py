@@ -8,8 +8,8 @@ from typing import Any
 
 from ..errors import ConfigError
 from ..execution.tool import Tool, as_tool
+from ..tasks.functions import DataRow, FunctionOrPath, TaskFunctions
 from .common import ExecutorLike, executor_for
-from .tasks import DataRow, FunctionOrPath, RowTask
 
 __all__ = ["cleanup", "python_tool"]
 
@@ -25,12 +25,12 @@ def python_tool(config: ExecutorLike = "math", *, setup: FunctionOrPath | None =
             `input` and `target`, and the items of its `metadata`.
     """
     executor = executor_for(config)
-    task = RowTask(executor, setup)
+    task = TaskFunctions(None, setup=setup)
     current_store = importlib.import_module("inspect_ai.util").store
 
     async def new_tool() -> Tool:
         try:
-            open_session = await task.prepare(_current_row() if setup else {})
+            open_session = await task.prepare(executor, _current_row() if setup else {})
             return Tool(partial(open_session, keep_results=False), executor.cfg)
         except Exception as error:
             # Wrap the error. inspect_ai would show a missing file to the model, and go on.

@@ -5,6 +5,7 @@ import re
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import MappingProxyType
 
 import openai
 
@@ -38,6 +39,9 @@ class Engine:
     A reply is text, a chat message, a list of raw events, or (HTTP status, error message), which
     may have headers as a third. On the Responses API, it is a `response` or a list of raw events.
     """
+
+    usage = MappingProxyType({})
+    """More counts to report with a text."""
 
     def __init__(
         self, script, stops="remove", refuses=(), repeats=False, context=None, drops=False
@@ -95,7 +99,7 @@ class Engine:
             key = "delta" if body.get("stream") else "message"
             return {key: {"content": text}} if "messages" in body else {"text": text}
 
-        usage = {"usage": {"completion_tokens": len(ids)}}
+        usage = {"usage": {"completion_tokens": len(ids), **self.usage}}
         if not body.get("stream"):
             return [{"choices": [choice("".join(pieces)) | last], **usage}]
         stream = [{"choices": [choice(piece)]} for piece in pieces]

@@ -1,5 +1,6 @@
 """Draws solutions to one problem, until a quota is met."""
 
+import json
 import logging
 import math
 import threading
@@ -8,13 +9,16 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ...chat.turns import Turn
 from ...errors import InputError
 from ...execution.executor import Executor
 from ...execution.workers import sessions_at_once
 from ...grading.grader import is_installed
 from ...rollouts.loop import RolloutLoop
+from ...rollouts.rollout import Prompt, as_messages
+from ...rollouts.sampling import estimate_tokens
 from ...support.threads import in_order, in_thread
 from ..io.row import Row
 from ..questions import Solver
@@ -168,6 +172,7 @@ class Sampler:
                 messages=self.solver.messages(problem.asked, rollout),
                 tokens=rollout.n_tokens,
                 sampled_tokens=rollout.n_sampled,
+                prompt_tokens=rollout.n_prompt_tokens or _estimate(prompt, problem.record.tools),
                 seconds=round(time.monotonic() - began, 3),
             )
             if rollout.end in UNANSWERED or contest.is_decided:
@@ -183,6 +188,12 @@ class Sampler:
                 loop = self.solver.loop(executor, self.concurrency, self.task.tools)
                 self._running = loop, threading.Semaphore(self.concurrency)
             return self._running
+
+
+def _estimate(prompt: Prompt, tools: list[dict[str, Any]] | None) -> int:
+    """A prompt's tokens, for a server that gives no count or whose reply we cut short."""
+    texts = [Turn.read(message).text for message in as_messages(prompt)]
+    return estimate_tokens("".join([*texts, *map(json.dumps, tools or ())]))
 
 
 class ContestResult(NamedTuple):

@@ -148,6 +148,28 @@ def test_a_run_that_guessed_an_index_resumes_with_the_word_for_it(tmp_path):
     assert "2 from an earlier run" in command(*resume, "answer:from0")
 
 
+@pytest.mark.parametrize(("usage", "count"), [({"prompt_tokens": 17}, 17), ({}, 2)])
+def test_a_samples_prompt_tokens_are_the_servers_count_or_an_estimate(tmp_path, usage, count):
+    file, out = write_rows(tmp_path / "in.jsonl", [{"question": "Six?!?"}]), tmp_path / "out"
+    (template := tmp_path / "template").write_text("{question}")
+    engine = Engine(lambda body: BOXED)
+    engine.usage = usage
+    with engine.serving():
+        command(
+            "solve",
+            file,
+            "-o",
+            out,
+            "--template",
+            template,
+            "--model",
+            "m",
+            "--base-url",
+            engine.url,
+        )
+    assert rows_in(out.read_text())[0]["dart_exec_solve"]["rollouts"][0]["prompt_tokens"] == count
+
+
 def test_a_run_says_what_made_it_and_holds_no_key(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "hush-1")
     file, out = write_rows(tmp_path / "in.jsonl", [{"question": "Q?", "answer": 4}]), tmp_path / "o"

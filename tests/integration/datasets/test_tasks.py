@@ -2,13 +2,15 @@
 
 import json
 import pickle
+import subprocess
 import sys
+import threading
 
 import csv_task
 import pytest
 from engines import Engine, calling, saying
 from servers import serving
-from support import cell, cli, command, rows_in, write_rows
+from support import cell, cli, command, eventually, rows_in, write_rows
 
 import dart_exec
 from dart_exec import ConfigError, InputError
@@ -76,6 +78,49 @@ def test_the_csv_task_goes_from_solve_to_training_data(solve, tmp_path):
     assert "3 right" in dart_exec.view(run, tmp_path / "run.html")
     with pytest.raises(InputError, match="A task has scored"):
         dart_exec.grade(run)
+
+
+ANALYSIS = """
+import sqlite3, pandas as pd
+orders = pd.read_csv('orders.csv', parse_dates=['day'])
+currencies = dict(sqlite3.connect('shops.db').execute('SELECT * FROM shops'))
+orders['euros'] = orders.amount * orders.shop.map(currencies).map({rates})
+daily = orders.groupby('day')[['euros']].sum()
+daily.plot().figure.savefig('daily.png')
+"""
+
+
+@pytest.mark.slow
+def test_the_sales_task_goes_through_a_kill_to_training_data(tmp_path):
+    import sales_task
+
+    def model(body):
+        rates = [m["content"] for m in body["messages"] if m["role"] == "tool"]
+        if not rates and body["seed"] == 0:
+            killed.wait(120)
+        if not rates:
+            return calling(*({"currency": x} for x in sales_task.EURO_RATES), name="euro_rate")
+        if len(rates) == len(sales_task.EURO_RATES):
+            table = dict(zip(sales_task.EURO_RATES, map(float, rates), strict=True))
+            return calling({"code": ANALYSIS.format(rates=table if body["seed"] < 2 else {})})
+        return saying("Done.")
+
+    sales_task.write_problems(file := tmp_path / "problems.jsonl", 3)
+    engine, killed, run = Engine(model), threading.Event(), tmp_path / "run.jsonl"
+    with engine.serving():
+        flags = ["solve", file, "--task", sales_task.__file__, "-c", "hermes", "--timeout", "60"]
+        flags += ["-o", run, "--resume", "--seed", "0", "--model", "m", "--base-url", engine.url]
+        with subprocess.Popen([sys.executable, "-m", "dart_exec", *flags]) as process:
+            has_two = eventually(lambda: len([*tmp_path.glob("*.pending/*.row")]) == 2, 120)
+            process.kill()
+        engine.requests.clear()
+        killed.set()
+        done = cli(*flags, text=True)
+    assert has_two and {body["seed"] for body in engine.requests} == {0}
+    assert "accuracy 66.7%, mean score 0.6667" in done.stderr
+    assert dart_exec.export(run, tmp_path / "sft.jsonl").written == 2
+    tools = rows_in((tmp_path / "sft.jsonl").read_text())[0]["tools"]
+    assert [tool["function"]["name"] for tool in tools] == ["run_python", "euro_rate"]
 
 
 @pytest.mark.slow
