@@ -18,10 +18,10 @@ from pathlib import Path
 import pandas as pd
 
 EURO_RATES = {"NOK": 0.085, "PEN": 0.25, "INR": 0.011}
-QUESTION = """orders.csv has each order's day, shop and amount. The table `shops` in shops.db has each
-shop's currency, and the tool `euro_rate` says what that is worth.
-Set `daily` to a DataFrame whose index is the days, as dates, and whose column `euros` is each day's
-total. Plot it, and save the plot as daily.png."""
+QUESTION = """orders.csv has each order's day, shop and amount. The table `shops` in shops.db has
+each shop's currency, and the tool `euro_rate` says what that is worth.
+Set `daily` to a DataFrame whose index is the days, as dates, and whose column `euros` is each
+day's total. Plot it, and save the plot as daily.png."""
 
 
 def euro_rate(currency: str) -> float:

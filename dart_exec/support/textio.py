@@ -29,6 +29,9 @@ def text_pieces(stream: io.BufferedReader, name: object) -> Iterator[str]:
             f"{name}, line {line}: the byte {error.object[error.start]:#04x} is not valid"
             f" {error.encoding}. Save the file as UTF-8."
         ) from None
+    finally:
+        if not stream.closed:
+            text.detach()  # Otherwise it would close the caller's stream.
 
 
 def take(pieces: Iterable[str], size: int) -> str:

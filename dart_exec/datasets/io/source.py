@@ -80,8 +80,7 @@ class Source:
             stream = self._stream
             size = file.stat().st_size if file.is_file() else 0
             for row in self.file.rows():
-                # The decoder closes the stream once it has read all of it.
-                share = row.progress or (size and (1 if stream.closed else stream.tell() / size))
+                share = row.progress or (size and stream.tell() / size)
                 place = row.place if self._is_one_file else f"{file.name}, {row.place}"
                 progress = (number + share) / len(self.files) if share else None
                 yield replace(row, place=place, progress=progress)

@@ -400,7 +400,7 @@ def test_the_default_refuses_an_open_system_and_auto_warns_once(monkeypatch, cap
         exec_cells(["1"], CodeExecCfg(timeout=17))
     monkeypatch.setenv("DART_EXEC_SANDBOX", "auto")
     with pytest.warns(SandboxWarning, match="files") as caught, Executor(), Executor("hermes"):
-        assert len(caught) == caplog.text.count("files") == 1
+        assert [x.category for x in caught].count(SandboxWarning) == caplog.text.count("files") == 1
     with pytest.raises(ExecutorError, match="files"), Executor(CodeExecCfg(sandbox="require")):
         pass
     monkeypatch.setenv("DART_EXEC_SANDBOX", "of")

@@ -24,7 +24,7 @@ FIELDS = {
     "Stopping": "",
     "Examine": "",
     "Examined": "system checks",
-    "Open": "seed is_seeded max_memory_mb set_up has_lost_state libraries",
+    "Open": "seed is_seeded max_memory_mb set_up has_lost_state libraries is_disposable",
     "SetUp": "variables files preamble",
     "Variables": "names pickle",
     "Run": "code timeout stdin functions needs_state",
