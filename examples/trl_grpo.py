@@ -11,7 +11,13 @@ import csv_task
 from datasets import Dataset
 from trl import GRPOTrainer
 
-from dart_exec.integrations.trl import environment_factory, reward_func, rollout_func, task_reward
+from dart_exec.integrations.trl import (
+    code_reward,
+    environment_factory,
+    reward_func,
+    rollout_func,
+    task_reward,
+)
 
 
 def with_trls_loop(model, args, dataset):
@@ -76,3 +82,8 @@ def task_with_our_loop(model, args):
         rollout_func=rollout_func("hermes", task=csv_task),
         reward_funcs=task_reward,
     )
+
+
+def on_code(model, args, dataset):
+    """The model writes a program, with no tool. `dataset` has `prompt`, and columns of tests."""
+    return GRPOTrainer(model, args=args, train_dataset=dataset, reward_funcs=code_reward())

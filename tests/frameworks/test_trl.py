@@ -154,6 +154,34 @@ def test_grpo_on_the_csv_task(model, make, tmp_path, monkeypatch):
         trainer.train()
 
 
+def test_grpo_on_code_rewards_the_right_program_and_not_the_cheat(tmp_path):
+    right, cheat = "def add(a, b): return a + b", "import sys; sys.exit(0)"
+    tokenizer = chat_tokenizer("qwen2_5", 600)
+    tokenizer.add_tokens([right, cheat])
+    replies = [{"prompt": PROMPT, "completion": [saying(code)]} for code in (right, cheat)]
+    args = trl.SFTConfig(tmp_path, max_steps=40, learning_rate=0.02, **COMMON)
+    dataset = datasets.Dataset.from_list(replies)
+    teacher = trl.SFTTrainer(random_model(tokenizer), args, None, dataset, None, tokenizer)
+    teacher.train()
+    teacher.save_model(tmp_path / "model")
+
+    row = {"prompt": PROMPT, "test_list": ["assert add(2, 3) == 5"]}
+    args = two_steps(tmp_path, num_generations=8)
+    trainer = trl_grpo.on_code(str(tmp_path / "model"), args, datasets.Dataset.from_list([row] * 2))
+    calculate, seen = trainer._calculate_rewards, set()
+
+    def watched(rows, prompts, completions, ids):
+        rewards = calculate(rows, prompts, completions, ids)
+        texts = [completion[0]["content"] for completion in completions]
+        seen.update(zip(texts, rewards.flatten().tolist(), strict=True))
+        return rewards
+
+    trainer._calculate_rewards = watched
+    trainer.train()
+    assert {each for each in seen if each[0] in (right, cheat)} == {(right, 1), (cheat, 0)}
+    assert any(step.get("grad_norm") for step in trainer.state.log_history)
+
+
 @pytest.mark.parametrize("make", [trl_grpo.with_trls_loop, trl_grpo.with_our_loop])
 def test_ranks_that_share_a_batch_are_refused(model, make, tmp_path, monkeypatch):
     from accelerate import ParallelismConfig
