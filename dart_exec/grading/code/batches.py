@@ -30,6 +30,7 @@ class Batches:
 
     Args:
         code: All the code that will run, which shows the libraries to have ready.
+        timeout: Each case's limit, if it is not the executor's.
     """
 
     def __init__(
@@ -39,8 +40,10 @@ class Batches:
         kind: str,
         code: str,
         description: dict[str, Any],
+        timeout: float | None = None,
     ) -> None:
-        self._executor, self._waiting, self._timeout = executor, waiting, executor.cfg.timeout
+        self._executor, self._waiting = executor, waiting
+        self._timeout = timeout or executor.cfg.timeout
         self._kind, self._code, self._description = kind, code, description
         self._session: JudgingSession | None = None
 

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from ...config import ConfigLike, as_config, dialect_of
 from ...errors import InputError, SessionLost
@@ -32,6 +32,15 @@ _AT_ONCE = 64
 _RETRIES = 2
 _SOLUTIONS_KEPT = 16
 _MOST_OUTPUT = 2**27
+# Some of EvalPlus' inputs take its own solutions many seconds, so their programs get longer too.
+_SOLUTION_SECONDS, _TIMES_THE_SOLUTION = 60, 4
+
+
+class _Answers(NamedTuple):
+    """The results of a row's solution, which are only opened in a session, and its longest time."""
+
+    pickles: list[bytes]
+    slowest: float
 
 
 async def _evaluate(session: Session, code: str, timeout: float) -> CellResult:
@@ -72,7 +81,7 @@ class CodeGrader:
         self._packages, self._tolerance, self._stops = packages, tolerance, stop_at_failure
         self._executor = Executor(judging_config(self._cfg, packages))
         self._slots = LoopSemaphores(_AT_ONCE)
-        self._answers = OrderedDict[bytes, list[bytes]]()
+        self._answers = OrderedDict[bytes, _Answers]()
         self._reported: set[str] = set()
 
     def grade(self, response: Response, tests: Tests, *, has_finished: bool = True) -> CodeGrade:
@@ -156,6 +165,7 @@ class CodeGrader:
                     yield case
             return
         cases: Sequence[Any]
+        close = {"rel_tol": self._tolerance, "abs_tol": self._tolerance}
         match suite:
             case Statements(entry, prompt, set_up, cases):
                 source = _source(program, prompt)
@@ -164,13 +174,16 @@ class CodeGrader:
             case Calls(entry, starter, pairs):
                 source = _source(program, "", starter, is_like_leetcode=True)
                 cases = [(arguments, pickle.dumps(results)) for arguments, results in pairs]
-                batches = start("calls", program, _calling(entry, self._tolerance, True, source))
-            case SolvedCalls(entry, prompt, _, tolerance, inputs):
-                cases = list(zip(inputs, await self._answers_to(start, suite), strict=True))
-                about = _calling(
-                    entry, tolerance or self._tolerance, False, _source(program, prompt)
-                )
-                batches = start("calls", program + prompt, about)
+                about = {"entry": entry, "source": source, "close": close}
+                batches = start("calls", program, about)
+            case SolvedCalls(entry, prompt, measure=measure):
+                answers, slowest = await self._answers_to(start, suite)
+                cases = list(zip(suite.cases, answers, strict=True))
+                close["abs_tol"] = suite.tolerance or self._tolerance
+                source = _source(program, prompt)
+                about = {"entry": entry, "source": source, "close": close, "measure": measure}
+                limit = max(self._cfg.timeout, _TIMES_THE_SOLUTION * slowest)
+                batches = start("calls", program + prompt, about, limit)
         async with aclosing(batches), aclosing(batches.run(cases)) as results:
             async for case, _ in results:
                 yield case
@@ -194,18 +207,23 @@ class CodeGrader:
                 else:
                     yield case
 
-    async def _answers_to(self, start: partial[Batches], suite: SolvedCalls) -> list[bytes]:
-        """The pickled results of the row's solution. They are only ever opened in a session."""
+    async def _answers_to(self, start: partial[Batches], suite: SolvedCalls) -> _Answers:
         key = hashlib.blake2b(pickle.dumps(suite)).digest()
-        if answers := self._answers.get(key):
-            return answers
+        if known := self._answers.get(key):
+            return known
         about = {"entry": suite.entry, "source": _source(suite.solution, suite.prompt)}
-        batches, answers = start("answers", suite.prompt + suite.solution, about), []
+        about |= {"measure": suite.measure, "assertion": suite.assertion}
+        limit = max(self._cfg.timeout, _SOLUTION_SECONDS)
+        batches = start("answers", suite.prompt + suite.solution, about, limit)
+        pickles, slowest = [], 0.0
         async with aclosing(batches), aclosing(batches.run(suite.cases)) as results:
-            async for case, answer in results:
+            async for case, output in results:
                 if case.verdict is not CaseVerdict.PASSED:
                     raise Ungradable(f"The row's own solution fails: {case.reason}")
-                answers.append(answer)
+                seconds, _, answer = output.partition(b" ")
+                pickles.append(answer)
+                slowest = max(slowest, float(seconds))
+        answers = _Answers(pickles, slowest)
         self._answers[key] = answers  # A problem's samples usually come together.
         if len(self._answers) > _SOLUTIONS_KEPT:
             self._answers.popitem(last=False)
@@ -227,7 +245,3 @@ def _source(
 ) -> dict[str, Any]:
     source = {"program": program, "prompt": prompt, "starter": starter}
     return source | {"is_like_leetcode": is_like_leetcode}
-
-
-def _calling(entry: str, tolerance: float, is_json: bool, source: object) -> dict[str, Any]:
-    return {"entry": entry, "tolerance": tolerance, "is_json": is_json, "source": source}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from . import evalplus
 from .verdicts import Ungradable
 
 Tests = Mapping[str, Any] | str
@@ -14,7 +15,7 @@ Tests = Mapping[str, Any] | str
 _HOLDERS = ("input_output", "verification_info")
 COLUMNS = (
     *("test", "test_list", "test_setup_code", "test_imports", "test_cases", "inputs", "outputs"),
-    *("base_input", "plus_input", "canonical_solution", "checker", *_HOLDERS),
+    *("base_input", "plus_input", "canonical_solution", "assertion", "checker", *_HOLDERS),
 )
 """Those that hold tests, or what gives their results."""
 
@@ -40,11 +41,17 @@ class Calls:
 
 @dataclass(frozen=True)
 class SolvedCalls:
-    """Lists of arguments, whose right results are those of the row's own `solution`."""
+    """Lists of arguments, whose right results are those of the row's own `solution`.
+
+    The solution must pass `assertion`. `measure` is the source of a function that gives what is
+    compared of a result.
+    """
 
     entry: str
     prompt: str
     solution: str
+    assertion: str
+    measure: str
     tolerance: float
     cases: list[list[Any]]
 
@@ -72,7 +79,7 @@ def read_tests(tests: Tests) -> Suite:
     """Raises `Ungradable`, with the reason, unless they are in a known layout and have a case."""
     try:
         suite = _read(_columns(tests))
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, SyntaxError, RecursionError) as error:
         raise Ungradable(f"The tests cannot be read: {error!r:.200}") from None
     if not suite.cases:
         raise Ungradable("There are no test cases.")
@@ -92,8 +99,10 @@ def _read(row: dict[str, Any]) -> Suite:
     prompt = row["prompt"] if isinstance(row.get("prompt"), str) else ""
     if "base_input" in row:
         inputs = [*_parsed(row["base_input"]), *_parsed(row.get("plus_input", []))]
+        entry, assertion = row["entry_point"], row.get("assertion", "")
         solution, tolerance = row["canonical_solution"], float(row.get("atol", 0))
-        return SolvedCalls(row["entry_point"], prompt, solution, tolerance, inputs)
+        inputs, measure = evalplus.with_types(inputs, entry, assertion), evalplus.measure_of(row)
+        return SolvedCalls(entry, prompt, solution, assertion, measure, tolerance, inputs)
     if "test_list" in row:
         set_up = [*_parsed(row.get("test_imports", [])), row.get("test_setup_code", "")]
         cases = list(map(str.strip, _parsed(row["test_list"])))

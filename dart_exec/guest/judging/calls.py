@@ -3,6 +3,7 @@
 import math
 import pickle
 import reprlib
+import time
 from typing import Any
 
 from . import sources
@@ -17,10 +18,15 @@ _SHOWN.maxlist = _SHOWN.maxtuple = _SHOWN.maxdict = _SHOWN.maxset = 20
 class Calls(FunctionSuite):
     """A case is a list of arguments, and the pickle of a list of results of which any is right."""
 
-    def prepare(self, entry: str, tolerance: float, is_json: bool, source: dict[str, Any]) -> None:
-        """With `is_json` the results come from JSON, which has no tuples and only texts as keys."""
-        self._entry, self._source = entry, source
-        self._tolerance, self._is_json = tolerance, is_json
+    def prepare(
+        self, entry: str, source: dict[str, Any], close: dict[str, float], measure: str = ""
+    ) -> None:
+        """`close` is for `math.isclose`, and `measure` is as for `Answers`.
+
+        Without one the results come from JSON, which has no tuples and only texts as keys.
+        """
+        self._entry, self._source, self._close = entry, source, close
+        self._measure = eval(measure, {}) if measure else None
 
     def load(self) -> Result:
         self._function, _ = self.program.load(self._entry, [], **self._source)
@@ -29,6 +35,7 @@ class Calls(FunctionSuite):
     def check(self, case: tuple[list[Any], bytes]) -> Result:
         arguments, accepted = case[0], pickle.loads(case[1])
         got = self.program.ask("call", self._function, *arguments)
+        got = self._measure(got, *arguments) if self._measure else got
         if any(self._matches(got, expected) for expected in accepted):
             return PASSED
         call = f"{self._entry}({', '.join(map(_SHOWN.repr, arguments))})"
@@ -40,14 +47,13 @@ class Calls(FunctionSuite):
             got = got.tolist()
         if got == expected:
             return True
-        if self._is_json and isinstance(got, tuple | dict):
+        if not self._measure and isinstance(got, tuple | dict):
             got = list(got) if isinstance(got, tuple) else {str(k): v for k, v in got.items()}
         match expected:
             case float():
-                close = {"rel_tol": self._tolerance, "abs_tol": self._tolerance}
                 is_number = isinstance(got, int | float)
                 is_nan = is_number and math.isnan(got) and math.isnan(expected)
-                return is_nan or (is_number and math.isclose(got, expected, **close))
+                return is_nan or (is_number and math.isclose(got, expected, **self._close))
             case list() | tuple() if isinstance(got, type(expected)):
                 return len(got) == len(expected) and all(map(self._matches, got, expected))
             case dict() if isinstance(got, dict) and got.keys() == expected.keys():
@@ -56,16 +62,27 @@ class Calls(FunctionSuite):
 
 
 class Answers(Suite):
-    """Runs a row's own solution, in a session without the program, for the expected results."""
+    """Runs a row's own solution, in a session without the program, for the expected results.
 
-    def prepare(self, entry: str, source: dict[str, Any]) -> None:
+    A case's output is the CPU seconds that it took, a space, and the pickle that `Calls` takes.
+    """
+
+    def prepare(self, entry: str, source: dict[str, Any], measure: str, assertion: str) -> None:
+        """`measure` is the source of a function of a result and the arguments."""
+        self._measure = eval(measure, {})
         try:
-            self._function = sources.function_named(entry, sources.load(**source))
+            names = sources.load(**source)
+            self._function = sources.function_named(entry, names)
+            exec(assertion, {"math": math} | names)
+        except AssertionError:
+            raise Ungradable("The row's own solution fails its `assertion`.") from None
         except Exception as error:
             raise Ungradable(f"The row's solution does not load. {last_line(error)}") from None
 
     def run(self, case: list[Any]) -> Result:
+        start = time.process_time()
         try:
-            return "passed", "", pickle.dumps([self._function(*case)])
+            answer = pickle.dumps([self._measure(self._function(*case), *case)])
         except Exception as error:
             return failed("error", last_line(error))
+        return "passed", "", b"%f %b" % (time.process_time() - start, answer)

@@ -31,6 +31,11 @@ def asserts(*lines):
     return {"test_list": list(lines)}
 
 
+def solved(solution, inputs, assertion="", entry="f", **more):
+    row = {"canonical_solution": f"{entry} = {solution}", "base_input": inputs}
+    return row | {"entry_point": entry, "assertion": assertion} | more
+
+
 def verdicts(grade):
     return "".join(case.verdict[0] for case in grade.cases)
 
@@ -75,15 +80,6 @@ def verdicts(grade):
         (
             "def f(): return 0.1 + 0.2",
             {"input_output": {"fn_name": "f", "inputs": [[]], "outputs": [[0.3]]}},
-        ),
-        (
-            "def f(n): return n + n",
-            {
-                "entry_point": "f",
-                "base_input": [[1]],
-                "plus_input": [[2.5]],
-                "canonical_solution": "def f(n): return 2 * n",
-            },
         ),
         ("import sys\nprint(2 * int(sys.stdin.buffer.read()), end=' \\n\\n')", DOUBLE),
         ("import os\nprint(2 * int(open('/dev/stdin').read()), flush=True)\nos._exit(0)", DOUBLE),
@@ -199,6 +195,47 @@ def test_each_case_has_its_own_verdict(grader, program, tests):
     assert "ZeroDivisionError" in grade.cases[7].reason
 
 
+@pytest.mark.parametrize(
+    ("tests", "right", "wrong"),
+    [
+        (solved("lambda n: 2 * n", [[2]], plus_input=[[2.5]]), "lambda n: n + n", "lambda n: 4"),
+        (solved("lambda: 1000.0", [[]], atol=0.01), "lambda: 1000.005", "lambda: 1001.0"),
+        (
+            solved("repr", [[[[1, [2]]]]], "f(((1,),))"),
+            "lambda x: '((1, (2,)),)'",
+            "lambda x: '[[1, [2]]]'",
+        ),
+        (solved("repr", [[[[1], []]]], "f([{1}, {}])"), "lambda x: '[{1}, {}]'", "len"),
+        (solved("abs", [["(3+4j)"]], "f(1)"), "lambda z: (z * z.conjugate()).real ** 0.5", "id"),
+        (solved("sorted", [[[2, 1]]], "assert set(f([1])) == {1}"), "tuple", "lambda x: x[1:]"),
+        (
+            solved("__import__('re').compile('a').match", [["a"], ["b"]], "assert f('a')"),
+            "lambda text: text == 'a'",
+            "lambda text: 'yes' if text == 'a' else 'no'",
+        ),
+        (solved("lambda _: 1", [[[-1, 0, 1]]], entry="find_zero"), "lambda _: -1", "lambda _: 0"),
+        (
+            solved("lambda _: 1", [[[-1, 0, 1]]], entry="find_zero", task_id="Own/1"),
+            "lambda _: 1",
+            "lambda _: -1",
+        ),
+        (
+            solved("lambda a, b: 8", [[13, 9]], entry="digit_distance_nums"),
+            "lambda a, b: 1 + 6",
+            "lambda a, b: 8 + 3",
+        ),
+    ],
+)
+def test_evalplus_rows_get_the_types_and_comparison_of_their_examples(grader, tests, right, wrong):
+    grades = [grader.grade(f"{tests['entry_point']} = {each}", tests) for each in (right, wrong)]
+    assert [grade.correct for grade in grades] == [True, False], grades
+
+
+def test_a_program_may_take_as_long_as_the_rows_solution(grader):
+    slow = "lambda: any(time.process_time() > 0.7 for _ in iter(int, 1))\nimport time"
+    assert grader.is_correct(f"f = {slow}", solved(slow, [[]]))
+
+
 def test_the_time_limit_is_for_each_case(grader):
     assert grader.is_correct("import time\ndef f(n): time.sleep(0.12); return 2 * n", TWICE)
 
@@ -218,10 +255,8 @@ def test_the_time_limit_is_for_each_case(grader):
         (asserts("import sympy; V()"), "need sympy"),
         (asserts("class Own: pass\nV(Own())"), "cannot leave"),
         (asserts("assert V() + V() == V()"), "operator"),
-        (
-            {"entry_point": "V", "base_input": [[0]], "canonical_solution": "V = lambda n: 1 / n"},
-            "own solution",
-        ),
+        (solved("lambda n: 1 / n", [[0]]), "own solution fails: ZeroDivisionError"),
+        (solved("lambda n: n", [[0]], "assert f(1) == 2"), "fails its `assertion`"),
         (
             {"inputs": [""], "outputs": ["1"], "checker": "check = lambda *_: False"},
             "checker fails",
