@@ -1,11 +1,14 @@
 """Runs a script once for each input, and a row's checker on what it printed."""
 
+import gc
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
 from ..linux import libc
 from ..python import run_script
+from ..python.streams import set_stdin
 from .cases import (
     LONGEST_REASON,
     PASSED,
@@ -25,14 +28,19 @@ class Scripts(Suite):
     def prepare(self, program: str) -> None:
         self._path = os.path.abspath("main.py")
         Path(self._path).write_text(program, errors="replace")
+        # A fork copies each page that it touches, so do here what need not be done in each.
+        run_script.become_plain_python(self._path, None)
+        self._folder = sys.path.pop(0)  # The kernel must not import what a script has written.
+        gc.freeze()
 
     def run(self, case: tuple[str, int]) -> Result:
         stdin, most_bytes = case
+        set_stdin(stdin)
         with _nameless_file() as stdout, _nameless_file() as stderr:
             if not (pid := fork_apart(stdout.fileno(), stderr.fileno())):
                 try:
-                    order: Any = {"path": self._path, "stdin": stdin}
-                    os._exit(run_script.run_here(order, None)["exit_code"])
+                    sys.path.insert(0, self._folder)
+                    os._exit(run_script.run_to_exit(self._path))
                 finally:
                     os._exit(1)
             if status := os.waitpid(pid, 0)[1]:

@@ -56,6 +56,14 @@ def run_here(order: ScriptOrder, shell: Any) -> EndReport:
     """Run it in this kernel, which saves starting a Python and importing the warm libraries."""
     pid, path = os.getpid(), _prepare(order)
     become_plain_python(path, shell)
+    code = run_to_exit(path)
+    if os.getpid() != pid:
+        os._exit(code)
+    return _report(code)
+
+
+def run_to_exit(path: str) -> int:
+    """Run it in a process that has become plain Python. Returns the exit code."""
     code = _execute(path)
     # Do what Python does as it exits, except for tearing down the libraries, which is slow.
     threading._shutdown()  # type: ignore[attr-defined]
@@ -71,9 +79,7 @@ def run_here(order: ScriptOrder, shell: Any) -> EndReport:
     if code < 0:
         signal.signal(-code, signal.SIG_DFL)
         signal.raise_signal(-code)
-    if os.getpid() != pid:
-        os._exit(code)
-    return _report(code)
+    return code
 
 
 def become_plain_python(path: str, shell: Any) -> None:
@@ -93,7 +99,7 @@ def _stack_size(size: int = 0) -> int:
 
 def _spare_our_frames() -> None:
     """Contests' scripts set the recursion limit to just above the depth that they need."""
-    ours = sum(1 for _ in traceback.walk_stack(sys._getframe(1))) + _C_FRAMES
+    ours = sum(1 for _ in traceback.walk_stack(sys._getframe())) + _C_FRAMES
     get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
 
     def setrecursionlimit(limit: int, /) -> None:
@@ -131,6 +137,7 @@ def _undo_notebook(path: str, shell: Any) -> None:
         atexit.unregister(shell.atexit_operations)
         type(shell).clear_instance()
     imports.forget("matplotlib")
+    os.environ["MPLBACKEND"] = "agg"
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if pandas := sys.modules.get("pandas"):  # It was preloaded, and took this for a notebook.
         pandas.set_option("display.max_columns", 0)
