@@ -1,6 +1,7 @@
 """Has a session run a suite's cases in batches, and finds the case to blame if it is stopped."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from ...errors import ExecutorError, SessionLost
@@ -11,8 +12,9 @@ from ...result import CellResult, Status
 from .verdicts import Case, CaseVerdict, Ungradable
 
 _GRACE = 0.05
-"""A batch begins no case after this many seconds, so each case has all of its time limit."""
-_FIRST_BATCH, _LARGEST_BATCH = 4, 512
+"""A batch gets this share of the time limit on top, and begins no case once that has passed."""
+_FIRST_BATCH, _GROWTH, _LARGEST_BATCH = 4, 8, 2048
+_PASSED = Case(CaseVerdict.PASSED)
 _PREPARING_SECONDS = 30
 # A program's stray process can cause these in the kernel, by a signal or by using up a limit.
 _PROVOKED = ("KeyboardInterrupt", "MemoryError", "OSError", "BlockingIOError", "ChildProcessError")
@@ -44,6 +46,7 @@ class Batches:
     ) -> None:
         self._executor, self._waiting = executor, waiting
         self._timeout = timeout or executor.cfg.timeout
+        self._grace = _GRACE * self._timeout
         self._kind, self._code, self._description = kind, code, description
         self._session: JudgingSession | None = None
 
@@ -57,7 +60,7 @@ class Batches:
                 position += 1
                 continue
             batch = cases[position : min([position + min(size, most), *stopped])]
-            result = await self._evaluate(await self._opened(), f"judge.run({_GRACE})", batch)
+            result = await self._evaluate(await self._opened(), f"judge.run({self._grace})", batch)
             if result.status is not Status.OK or result.recovery:
                 await self.aclose()
                 # The cases before the one to blame run again, as their verdicts were lost.
@@ -66,14 +69,17 @@ class Batches:
                 else:
                     stopped[position + index] = self._stop(result)
                 continue
-            results, is_usable = result.value
+            sizes, outputs, verdict, reason, is_usable = result.value
             if not is_usable:
                 await self.aclose()
-            position, size = position + len(results), 2 * len(results)
-            for verdict, reason, output in results:
-                if verdict == "not graded":
-                    raise Ungradable(reason)
-                yield Case(CaseVerdict(verdict), reason), output
+            position += len(sizes)
+            size = len(sizes) * (_GROWTH if len(sizes) == len(batch) else 2)
+            *passed, last = (outputs[a:b] for a, b in pairwise([0, *accumulate(sizes)]))
+            for output in passed:
+                yield _PASSED, output
+            if verdict == "not graded":
+                raise Ungradable(reason)
+            yield Case(CaseVerdict(verdict), reason), last
 
     async def aclose(self) -> None:
         session, self._session = self._session, None
@@ -97,7 +103,7 @@ class Batches:
         self, session: JudgingSession, code: str, data: object, seconds: float | None = None
     ) -> CellResult:
         session.functions["fetch"] = lambda: data
-        result = await self._waiting.evaluate(session, code, seconds or self._timeout + _GRACE)
+        result = await self._waiting.evaluate(session, code, seconds or self._timeout + self._grace)
         if session.has_moved:
             raise SessionLost("The session of a program's tests was lost.")
         return result

@@ -37,9 +37,9 @@ _SOLUTION_SECONDS, _TIMES_THE_SOLUTION = 60, 4
 
 
 class _Answers(NamedTuple):
-    """The results of a row's solution, which are only opened in a session, and its longest time."""
+    """Pickled arguments and results, which only a session opens, and the solution's longest time."""
 
-    pickles: list[bytes]
+    cases: list[tuple[bytes, bytes]]
     slowest: float
 
 
@@ -173,12 +173,11 @@ class CodeGrader:
                 batches = start("statements", "\n".join([program, prompt, set_up, *cases]), about)
             case Calls(entry, starter, pairs):
                 source = _source(program, "", starter, is_like_leetcode=True)
-                cases = [(arguments, pickle.dumps(results)) for arguments, results in pairs]
+                cases = [(pickle.dumps(x), pickle.dumps(y)) for x, y in pairs]
                 about = {"entry": entry, "source": source, "close": close}
                 batches = start("calls", program, about)
             case SolvedCalls(entry, prompt, measure=measure):
-                answers, slowest = await self._answers_to(start, suite)
-                cases = list(zip(suite.cases, answers, strict=True))
+                cases, slowest = await self._answers_to(start, suite)
                 close["abs_tol"] = suite.tolerance or self._tolerance
                 source = _source(program, prompt)
                 about = {"entry": entry, "source": source, "close": close, "measure": measure}
@@ -215,15 +214,15 @@ class CodeGrader:
         about |= {"measure": suite.measure, "assertion": suite.assertion}
         limit = max(self._cfg.timeout, _SOLUTION_SECONDS)
         batches = start("answers", suite.prompt + suite.solution, about, limit)
-        pickles, slowest = [], 0.0
-        async with aclosing(batches), aclosing(batches.run(suite.cases)) as results:
+        calls, pickles, slowest = list(map(pickle.dumps, suite.cases)), [], 0.0
+        async with aclosing(batches), aclosing(batches.run(calls)) as results:
             async for case, output in results:
                 if case.verdict is not CaseVerdict.PASSED:
                     raise Ungradable(f"The row's own solution fails: {case.reason}")
                 seconds, _, answer = output.partition(b" ")
                 pickles.append(answer)
                 slowest = max(slowest, float(seconds))
-        answers = _Answers(pickles, slowest)
+        answers = _Answers(list(zip(calls, pickles, strict=True)), slowest)
         self._answers[key] = answers  # A problem's samples usually come together.
         if len(self._answers) > _SOLUTIONS_KEPT:
             self._answers.popitem(last=False)

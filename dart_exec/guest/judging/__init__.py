@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .calls import Answers, Calls
-from .cases import Result, Suite, Ungradable
+from .cases import Suite, Ungradable
 from .scripts import Checker, Scripts
 from .statements import Statements
 
@@ -43,15 +43,19 @@ class Judge:
             return str(reason)
         return ""
 
-    def run(self, grace: float) -> tuple[list[Result], bool]:
-        """The results of a batch's first cases, and whether the session can take another."""
-        results: list[Result] = []
+    def run(self, grace: float) -> tuple[list[int], bytes, str, str, bool]:
+        """Run a batch's first cases. All but the last of those have passed.
+
+        Returns their outputs' sizes, those outputs joined, the last verdict and its reason, and
+        whether the session can take another batch.
+        """
+        outputs: list[bytes] = []
         cases, deadline = self._fetch(), time.monotonic() + grace
         # If the cell is stopped, its output tells the caller which case was running.
-        signal.signal(signal.SIGALRM, lambda *_: os.write(1, b"%d" % len(results)))
+        signal.signal(signal.SIGALRM, lambda *_: os.write(1, b"%d" % len(outputs)))
         signal.setitimer(signal.ITIMER_REAL, grace)
-        for case in cases:
-            results.append(self._suite.run(case))
-            if results[-1][0] != "passed" or time.monotonic() > deadline:
+        for verdict, reason, output in self._suite.results(cases):  # noqa: B007
+            outputs.append(output)
+            if verdict != "passed" or time.monotonic() > deadline:
                 break
-        return results, self._suite.is_usable
+        return list(map(len, outputs)), b"".join(outputs), verdict, reason, self._suite.is_usable

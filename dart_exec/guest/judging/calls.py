@@ -4,6 +4,8 @@ import math
 import pickle
 import reprlib
 import time
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from . import sources
@@ -16,7 +18,7 @@ _SHOWN.maxlist = _SHOWN.maxtuple = _SHOWN.maxdict = _SHOWN.maxset = 20
 
 
 class Calls(FunctionSuite):
-    """A case is a list of arguments, and the pickle of a list of results of which any is right."""
+    """A case is two pickled lists: the arguments, and the results of which any is right."""
 
     def prepare(
         self, entry: str, source: dict[str, Any], close: dict[str, float], measure: str = ""
@@ -32,9 +34,15 @@ class Calls(FunctionSuite):
         self._function, _ = self.program.load(self._entry, [], **self._source)
         return PASSED
 
-    def check(self, case: tuple[list[Any], bytes]) -> Result:
-        arguments, accepted = case[0], pickle.loads(case[1])
-        got = self.program.ask("call", self._function, *arguments)
+    def results(self, batch: list[tuple[bytes, bytes]]) -> Iterator[Result]:
+        self._coming = deque(arguments for arguments, _ in batch)
+        for case in batch:
+            yield self.run(case)
+            self._coming.popleft()
+
+    def check(self, case: tuple[bytes, bytes]) -> Result:
+        got = self.program.call_first(self._function, self._coming)
+        arguments, accepted = map(pickle.loads, case)
         got = self._measure(got, *arguments) if self._measure else got
         if any(self._matches(got, expected) for expected in accepted):
             return PASSED
@@ -79,10 +87,10 @@ class Answers(Suite):
         except Exception as error:
             raise Ungradable(f"The row's solution does not load. {last_line(error)}") from None
 
-    def run(self, case: list[Any]) -> Result:
-        start = time.process_time()
+    def run(self, case: bytes) -> Result:
+        arguments, start = pickle.loads(case), time.process_time()
         try:
-            answer = pickle.dumps([self._measure(self._function(*case), *case)])
+            answer = pickle.dumps([self._measure(self._function(*arguments), *arguments)])
         except Exception as error:
             return failed("error", last_line(error))
         return "passed", "", b"%f %b" % (time.process_time() - start, answer)

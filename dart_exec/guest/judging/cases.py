@@ -4,7 +4,7 @@ import os
 import signal
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 LONGEST_REASON = 2000
@@ -31,6 +31,10 @@ class Suite(ABC):
 
     @abstractmethod
     def run(self, case: Any) -> Result: ...
+
+    def results(self, batch: list[Any]) -> Iterator[Result]:
+        """What is not taken from this comes again, at the start of the next batch."""
+        return map(self.run, batch)
 
 
 def failed(verdict: str, reason: str) -> Result:

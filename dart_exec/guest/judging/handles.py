@@ -11,7 +11,7 @@ import pickle
 import socket
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from types import FunctionType
 from typing import Any, NoReturn
@@ -89,6 +89,7 @@ class Program:
         self._known: dict[int, Any] = {}
         self._numbers: dict[int, int] = {}
         self._named: set[int] = set()
+        self._n_queued, self._is_calling = 0, False
         self.fault: ProgramFailed | Ungradable | None = None
         self.has_ended = False
 
@@ -112,6 +113,19 @@ class Program:
             )
         return self._exchange(b"m", "call", (function, *arguments), keywords)
 
+    def call_first(self, function: Handle, calls: Collection[bytes]) -> Any:
+        """The result for the first of these pickled arguments. The others must be asked for next.
+
+        The program goes on to them unasked, which saves a round trip for each. It pauses after
+        any answer but plain data, since the tests may have questions about that.
+        """
+        if not (self._n_queued and self._is_calling):
+            new = [] if self._n_queued else list(calls)
+            self._send(b"a", (function, new))
+            self._n_queued, self._is_calling = self._n_queued + len(new), True
+        self._n_queued -= 1
+        return self._answer("call", [])
+
     def attribute(self, owner: object, name: str) -> Any:
         if name.startswith("__") and name not in ("__name__", "__doc__"):  # Such as `__array__`.
             raise AttributeError(name)
@@ -130,10 +144,13 @@ class Program:
         self, kind: bytes, operation: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
         self._send(kind, (operation, arguments, keywords))
-        given = [*arguments, *keywords.values()]
+        return self._answer(operation, [*arguments, *keywords.values()])
+
+    def _answer(self, operation: str, given: list[Any]) -> Any:
         while True:
             try:
                 kind, data = self._line.receive()
+                self._is_calling &= kind == b"v"
                 match kind, values.decode(data):
                     case b"v", value:
                         return value

@@ -7,6 +7,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 from .. import values
@@ -16,6 +17,7 @@ from .line import Line
 
 Node = tuple[Any, ...]
 """A tag and its content. It describes a value of which some part stays here."""
+Message = tuple[bytes, bytes]
 
 COLLECTIONS: dict[str, Any] = {x.__name__: x for x in (list, tuple, set, frozenset, deque)}
 BASES: dict[str, Any] = {x.__name__: x for x in (int, float, str, bytes, dict)} | COLLECTIONS
@@ -40,6 +42,7 @@ class Server:
     def __init__(self, line: Line) -> None:
         self._line = line
         self._objects: dict[int, Any] = {}
+        self._queue = deque[bytes]()
 
     def serve(self) -> NoReturn:
         _servers.append(self)
@@ -54,12 +57,30 @@ class Server:
             kind, data = self._line.receive()
             if kind == b"r":
                 return pickle.loads(data)
-            try:
-                self._answer(data, copies_back=kind == b"m")
-            except BaseException as error:
-                self._line.send(b"e", values.encode(self._error(error)))
+            if kind == b"a":
+                self._call_ahead(*pickle.loads(data))
+            else:
+                self._reply(partial(self._answer, data, copies_back=kind == b"m"))
 
-    def _answer(self, data: bytes, *, copies_back: bool) -> None:
+    def _call_ahead(self, function: Callable[..., Any], calls: list[bytes]) -> None:
+        self._queue.extend(calls)
+
+        def call() -> Message:
+            return self._message(function(*pickle.loads(self._queue.popleft())))
+
+        while self._queue and self._reply(call) == b"v":
+            pass
+
+    def _reply(self, work: Callable[[], Message]) -> bytes:
+        """Send its answer, or its error. Returns the letter that was sent."""
+        try:
+            kind, data = work()
+        except BaseException as error:
+            kind, data = b"e", values.encode(self._error(error))
+        self._line.send(kind, data)
+        return kind
+
+    def _answer(self, data: bytes, *, copies_back: bool) -> Message:
         name, arguments, keywords = pickle.loads(data)
         given = [*arguments, *keywords.values()] if copies_back else []
         before = list(map(_state, given))
@@ -71,12 +92,12 @@ class Server:
                     self._line.send(b"m", values.encode((index, self._node(each))))
         for index, each in enumerate(given):
             if each is value and before[index]:
-                return self._line.send(b"n", values.encode(("argument", index)))
-        match self._node(value):
-            case "data", encoded:
-                return self._line.send(b"v", encoded)
-            case node:
-                return self._line.send(b"n", values.encode(node))
+                return b"n", values.encode(("argument", index))
+        return self._message(value)
+
+    def _message(self, value: object) -> Message:
+        node = self._node(value)
+        return (b"v", node[1]) if node[0] == "data" else (b"n", values.encode(node))
 
     def load(self, entry: str | None, wanted: list[str], **source: Any) -> tuple[Any, Any]:
         names = sources.load(**source)
