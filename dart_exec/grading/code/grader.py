@@ -37,9 +37,9 @@ _SOLUTION_SECONDS, _TIMES_THE_SOLUTION = 60, 4
 
 
 class _Answers(NamedTuple):
-    """Pickled arguments and results, which only a session opens, and the solution's longest time."""
+    """Cases for `guest.judging.calls`, which only a session opens, and their longest time."""
 
-    cases: list[tuple[bytes, bytes]]
+    cases: list[tuple[bytes, bytes, bytes]]
     slowest: float
 
 
@@ -173,7 +173,7 @@ class CodeGrader:
                 batches = start("statements", "\n".join([program, prompt, set_up, *cases]), about)
             case Calls(entry, starter, pairs):
                 source = _source(program, "", starter, is_like_leetcode=True)
-                cases = [(pickle.dumps(x), pickle.dumps(y)) for x, y in pairs]
+                cases = [(pickle.dumps(x), pickle.dumps(y), b"") for x, y in pairs]
                 about = {"entry": entry, "source": source, "close": close}
                 batches = start("calls", program, about)
             case SolvedCalls(entry, prompt, measure=measure):
@@ -214,15 +214,16 @@ class CodeGrader:
         about |= {"measure": suite.measure, "assertion": suite.assertion}
         limit = max(self._cfg.timeout, _SOLUTION_SECONDS)
         batches = start("answers", suite.prompt + suite.solution, about, limit)
-        calls, pickles, slowest = list(map(pickle.dumps, suite.cases)), [], 0.0
+        calls, slowest = list(map(pickle.dumps, suite.cases)), 0.0
+        cases = list[tuple[bytes, bytes, bytes]]()
         async with aclosing(batches), aclosing(batches.run(calls)) as results:
             async for case, output in results:
                 if case.verdict is not CaseVerdict.PASSED:
                     raise Ungradable(f"The row's own solution fails: {case.reason}")
-                seconds, _, answer = output.partition(b" ")
-                pickles.append(answer)
+                seconds, digest, answer = output.split(b" ", 2)
+                cases.append((calls[len(cases)], answer, digest))
                 slowest = max(slowest, float(seconds))
-        answers = _Answers(list(zip(calls, pickles, strict=True)), slowest)
+        answers = _Answers(cases, slowest)
         self._answers[key] = answers  # A problem's samples usually come together.
         if len(self._answers) > _SOLUTIONS_KEPT:
             self._answers.popitem(last=False)

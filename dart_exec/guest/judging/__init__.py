@@ -20,6 +20,9 @@ from .cases import Suite, Ungradable
 from .scripts import Checker, Scripts
 from .statements import Statements
 
+_FULL_BATCH = 2**24
+"""Bytes of output. With one more case's, they must still be few enough to leave the session."""
+
 _SUITES: dict[str, Callable[[], Suite]] = {
     "answers": Answers,
     "calls": Calls,
@@ -50,12 +53,13 @@ class Judge:
         whether the session can take another batch.
         """
         outputs: list[bytes] = []
-        cases, deadline = self._fetch(), time.monotonic() + grace
+        cases, deadline, room = self._fetch(), time.monotonic() + grace, _FULL_BATCH
         # If the cell is stopped, its output tells the caller which case was running.
         signal.signal(signal.SIGALRM, lambda *_: os.write(1, b"%d" % len(outputs)))
         signal.setitimer(signal.ITIMER_REAL, grace)
         for verdict, reason, output in self._suite.results(cases):  # noqa: B007
             outputs.append(output)
-            if verdict != "passed" or time.monotonic() > deadline:
+            room -= len(output)
+            if verdict != "passed" or room < 0 or time.monotonic() > deadline:
                 break
         return list(map(len, outputs)), b"".join(outputs), verdict, reason, self._suite.is_usable

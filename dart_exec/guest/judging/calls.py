@@ -8,17 +8,24 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from .. import values
 from . import sources
 from .cases import PASSED, Result, Suite, Ungradable, failed, last_line
+from .digests import digest_if_large
 from .functions import FunctionSuite
+from .handles import Digest
 
+Case = tuple[bytes, bytes, bytes]
+"""Pickled lists of the arguments and of the accepted results, and any digest of one of those."""
+
+_LARGEST_ANSWER = values.MAX_BYTES * 7 // 8
 _SHOWN = reprlib.Repr()
 _SHOWN.maxstring = _SHOWN.maxother = _SHOWN.maxlong = 200
 _SHOWN.maxlist = _SHOWN.maxtuple = _SHOWN.maxdict = _SHOWN.maxset = 20
 
 
 class Calls(FunctionSuite):
-    """A case is two pickled lists: the arguments, and the results of which any is right."""
+    """Passes a case if the result is one of those that it accepts."""
 
     def prepare(
         self, entry: str, source: dict[str, Any], close: dict[str, float], measure: str = ""
@@ -34,15 +41,19 @@ class Calls(FunctionSuite):
         self._function, _ = self.program.load(self._entry, [], **self._source)
         return PASSED
 
-    def results(self, batch: list[tuple[bytes, bytes]]) -> Iterator[Result]:
-        self._coming = deque(arguments for arguments, _ in batch)
+    def results(self, batch: list[Case]) -> Iterator[Result]:
+        self._coming = deque(arguments for arguments, *_ in batch)
         for case in batch:
             yield self.run(case)
             self._coming.popleft()
 
-    def check(self, case: tuple[bytes, bytes]) -> Result:
+    def check(self, case: Case) -> Result:
         got = self.program.call_first(self._function, self._coming)
-        arguments, accepted = map(pickle.loads, case)
+        if isinstance(got, Digest):
+            if got and got == case[2]:
+                return PASSED
+            got = self.program.ask("result")
+        arguments, accepted = map(pickle.loads, case[:2])
         got = self._measure(got, *arguments) if self._measure else got
         if any(self._matches(got, expected) for expected in accepted):
             return PASSED
@@ -72,7 +83,7 @@ class Calls(FunctionSuite):
 class Answers(Suite):
     """Runs a row's own solution, in a session without the program, for the expected results.
 
-    A case's output is the CPU seconds that it took, a space, and the pickle that `Calls` takes.
+    A case's output is its CPU seconds, its digest and its pickle for `Calls`, between spaces.
     """
 
     def prepare(self, entry: str, source: dict[str, Any], measure: str, assertion: str) -> None:
@@ -90,7 +101,11 @@ class Answers(Suite):
     def run(self, case: bytes) -> Result:
         arguments, start = pickle.loads(case), time.process_time()
         try:
-            answer = pickle.dumps([self._measure(self._function(*arguments), *arguments)])
+            result = self._function(*arguments)
+            answer = pickle.dumps([self._measure(result, *arguments)])
         except Exception as error:
             return failed("error", last_line(error))
-        return "passed", "", b"%f %b" % (time.process_time() - start, answer)
+        if len(answer) > _LARGEST_ANSWER:
+            return failed("error", f"Its result takes {len(answer):,} bytes, too many to keep.")
+        digest = digest_if_large(result)
+        return "passed", "", b"%f %b %b" % (time.process_time() - start, digest, answer)

@@ -31,6 +31,10 @@ class ProgramFailed(BaseException):
     """The program has ended, or broken the line. A test's `except Exception` lets it pass."""
 
 
+class Digest(bytes):
+    """Stands for a large result of `call_first`, which the program gives if asked for `result`."""
+
+
 class Handle:
     """An object that stays in the program's process."""
 
@@ -124,7 +128,7 @@ class Program:
             self._send(b"a", (function, new))
             self._n_queued, self._is_calling = self._n_queued + len(new), True
         self._n_queued -= 1
-        return self._answer("call", [])
+        return self._answer("ahead", [])
 
     def attribute(self, owner: object, name: str) -> Any:
         if name.startswith("__") and name not in ("__name__", "__doc__"):  # Such as `__array__`.
@@ -154,6 +158,8 @@ class Program:
                 match kind, values.decode(data):
                     case b"v", value:
                         return value
+                    case b"d", bytes(digest) if operation == "ahead":
+                        return Digest(digest)
                     case b"n", ("argument", int(index)):
                         return given[index]
                     case b"n", node:

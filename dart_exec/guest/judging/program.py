@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from .. import values
 from ..python import run_script
 from . import sources
+from .digests import digest_if_large
 from .line import Line
 
 Node = tuple[Any, ...]
@@ -34,7 +35,7 @@ _servers: list["Server"] = []
 
 
 class Server:
-    """Answers each request with a value (v), a node (n) or an error (e).
+    """Answers each request with a value (v), a node (n), a digest (d) or an error (e).
 
     Before that it may send changed arguments (m), and calls of the tests' functions (c).
     """
@@ -43,6 +44,7 @@ class Server:
         self._line = line
         self._objects: dict[int, Any] = {}
         self._queue = deque[bytes]()
+        self._result: object = None
 
     def serve(self) -> NoReturn:
         _servers.append(self)
@@ -66,7 +68,11 @@ class Server:
         self._queue.extend(calls)
 
         def call() -> Message:
-            return self._message(function(*pickle.loads(self._queue.popleft())))
+            self._result = None  # It may take much of the memory that the next call needs.
+            self._result = function(*pickle.loads(self._queue.popleft()))
+            if digest := digest_if_large(self._result):
+                return b"d", values.encode(digest)
+            return self._message(self._result)
 
         while self._queue and self._reply(call) == b"v":
             pass
@@ -98,6 +104,9 @@ class Server:
     def _message(self, value: object) -> Message:
         node = self._node(value)
         return (b"v", node[1]) if node[0] == "data" else (b"n", values.encode(node))
+
+    def result(self) -> object:
+        return self._result
 
     def load(self, entry: str | None, wanted: list[str], **source: Any) -> tuple[Any, Any]:
         names = sources.load(**source)

@@ -4,7 +4,9 @@ import asyncio
 import json
 import pickle
 import sysconfig
+from contextlib import suppress
 
+import psutil
 import pytest
 from human_eval.data import HUMAN_EVAL, read_problems
 from servers import serving
@@ -206,6 +208,17 @@ def test_each_case_has_its_own_verdict(grader, program, tests):
             "lambda x: '[[1, [2]]]'",
         ),
         (solved("repr", [[[[1], []]]], "f([{1}, {}])"), "lambda x: '[{1}, {}]'", "len"),
+        (
+            solved("lambda: [1.0] * 9999", [[]]),
+            "lambda: [1] * 9999",
+            "lambda: [1.0] * 9998 + [2.0]",
+        ),
+        # More containers than can leave a process.
+        (
+            solved("lambda: [()] * 3 * 10**6", [[]]),
+            "lambda: [()] * 3_000_000",
+            "lambda: [()] * 9999",
+        ),
         (solved("abs", [["(3+4j)"]], "f(1)"), "lambda z: (z * z.conjugate()).real ** 0.5", "id"),
         (solved("sorted", [[[2, 1]]], "assert set(f([1])) == {1}"), "tuple", "lambda x: x[1:]"),
         (
@@ -229,6 +242,18 @@ def test_each_case_has_its_own_verdict(grader, program, tests):
 def test_evalplus_rows_get_the_types_and_comparison_of_their_examples(grader, tests, right, wrong):
     grades = [grader.grade(f"{tests['entry_point']} = {each}", tests) for each in (right, wrong)]
     assert [grade.correct for grade in grades] == [True, False], grades
+
+
+def test_calls_go_on_in_order_after_any_kind_of_answer(grader):
+    program = "def f(n): return [n, Counter(a=n), [n] * 9999][n % 4]"
+    outputs = [[n, {"a": n}, [n] * 9999, 0][n % 4] for n in range(12)]
+    tests = {"fn_name": "f", "inputs": [[n] for n in range(12)], "outputs": outputs}
+    assert verdicts(grader.grade(program, tests)) == "pppe" * 3
+
+
+def test_a_case_does_not_see_what_was_done_to_anothers_arguments(grader):
+    tests = {"fn_name": "f", "inputs": [[[1]]] * 3, "outputs": [1] * 3}
+    assert grader.is_correct("def f(x): return x.pop()", tests)
 
 
 def test_a_program_may_take_as_long_as_the_rows_solution(grader):
@@ -307,8 +332,9 @@ def test_a_copy_stops_at_the_first_failure_and_a_lost_supervisor_is_no_verdict()
             work = asyncio.ensure_future(grader.agrade(f"import time; time.sleep(1)\n{ADDS}", ADD))
             await asyncio.sleep(0.5)
             for each in set(descendants()) - others:
-                if "dart_exec.kernels.supervisor" in each.cmdline():
-                    each.kill()
+                with suppress(psutil.NoSuchProcess):
+                    if "dart_exec.kernels.supervisor" in each.cmdline():
+                        each.kill()
             return await work
 
         assert asyncio.run(grade_while_it_dies()).correct
