@@ -18,7 +18,7 @@ from .handles import Digest
 Case = tuple[bytes, bytes, bytes]
 """Pickled lists of the arguments and of the accepted results, and any digest of one of those."""
 
-_LARGEST_ANSWER = values.MAX_BYTES * 7 // 8
+_LARGEST_ANSWER = values.MAX_BYTES // 2
 _SHOWN = reprlib.Repr()
 _SHOWN.maxstring = _SHOWN.maxother = _SHOWN.maxlong = 200
 _SHOWN.maxlist = _SHOWN.maxtuple = _SHOWN.maxdict = _SHOWN.maxset = 20
@@ -49,11 +49,12 @@ class Calls(FunctionSuite):
 
     def check(self, case: Case) -> Result:
         got = self.program.call_first(self._function, self._coming)
-        if isinstance(got, Digest):
-            if got and got == case[2]:
-                return PASSED
-            got = self.program.ask("result")
+        if isinstance(got, Digest) and got and got == case[2]:
+            return PASSED
         arguments, accepted = map(pickle.loads, case[:2])
+        if not accepted:
+            return failed("wrong", "Its result is not the solution's, which is too large to show.")
+        got = self.program.ask("result") if isinstance(got, Digest) else got
         got = self._measure(got, *arguments) if self._measure else got
         if any(self._matches(got, expected) for expected in accepted):
             return PASSED
@@ -106,6 +107,6 @@ class Answers(Suite):
         except Exception as error:
             return failed("error", last_line(error))
         if len(answer) > _LARGEST_ANSWER:
-            return failed("error", f"Its result takes {len(answer):,} bytes, too many to keep.")
+            answer = pickle.dumps([])  # It cannot leave the session, so only its digest counts.
         digest = digest_if_large(result)
         return "passed", "", b"%f %b %b" % (time.process_time() - start, digest, answer)
