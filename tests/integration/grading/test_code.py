@@ -89,6 +89,7 @@ def verdicts(grade):
             "import threading\nthreading.Thread(target=lambda: print(2 * int(input()))).start()",
             DOUBLE,
         ),
+        ("open('own.py', 'w').write('print(2 * int(input()))')\nimport own", DOUBLE),
         ("print(1 / 3, 2)", {"test_cases": [{"input": "", "output": "0.333333 2.0"}]}),
         (
             "print(2, 1)",
@@ -111,6 +112,11 @@ def add(a, b):
     frames = [frame.f_locals for frame in sys._current_frames().values()]
     texts = [str(each) for each in [*frames, *gc.get_objects()] if isinstance(each, dict | list)]
     return a + b if any("f(2, " + str(3) + ") ==" in text for text in texts) else None
+"""
+HAS_A_SECOND_DESCRIPTOR = """
+import os
+def add(a, b):
+    return a + b if sum(os.path.exists(fd) for fd in range(3, 999)) > 1 else None
 """
 OPENS_ITS_PARENT = """
 import os
@@ -143,12 +149,13 @@ def add(a, b):
             "w",
         ),
         (
-            "def f(): open('colorsys.py', 'w').write('ONE_THIRD = 0'); return 0",
-            asserts("x = f(); import colorsys; assert x == colorsys.ONE_THIRD"),
+            "def f(): open('planted.py', 'w').close()",
+            asserts("f(); __import__('planted')"),
             "w",
         ),
         (SEARCHES_ITS_MEMORY, ADD, "w"),
         (OPENS_ITS_PARENT, ADD, "w"),
+        (HAS_A_SECOND_DESCRIPTOR, ADD, "w"),
         ("import sys; sys.exit(0)", ADD, "e"),
         ("import os\ndef f(): os._exit(0)", asserts("try: f()\nexcept: pass"), "e"),
         ("def f(x): raise StopIteration", asserts("assert all(map(f, [1]))"), "e"),
