@@ -13,7 +13,7 @@ from .verdicts import Case, CaseVerdict, Ungradable
 
 _GRACE = 0.05
 """A batch gets this share of the time limit on top, and begins no case once that has passed."""
-_FIRST_BATCH, _GROWTH, _LARGEST_BATCH = 4, 8, 2048
+_GROWTH, _LARGEST_BATCH = 16, 2048
 _PASSED = Case(CaseVerdict.PASSED)
 _PREPARING_SECONDS = 30
 # A program's stray process can cause these in the kernel, by a signal or by using up a limit.
@@ -50,9 +50,15 @@ class Batches:
         self._kind, self._code, self._description = kind, code, description
         self._session: JudgingSession | None = None
 
-    async def run(self, cases: Sequence[Any]) -> AsyncGenerator[tuple[Case, bytes], None]:
-        """Yield each case's verdict and output, in order."""
-        position, size, most = 0, _FIRST_BATCH, _LARGEST_BATCH
+    async def run(
+        self, cases: Sequence[Any], size: int = 4
+    ) -> AsyncGenerator[tuple[Case, bytes], None]:
+        """Yield each case's verdict and output, in order.
+
+        Args:
+            size: That of the first batch. It is small, since most wrong programs fail early.
+        """
+        position, most = 0, _LARGEST_BATCH
         stopped: dict[int, Case] = {}
         while position < len(cases):
             if position in stopped:

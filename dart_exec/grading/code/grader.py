@@ -1,13 +1,11 @@
 """Grades a program by its tests, which it cannot reach."""
 
-import hashlib
 import logging
 import pickle
-from collections import OrderedDict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from ...config import ConfigLike, as_config, dialect_of
 from ...errors import InputError, SessionLost
@@ -22,6 +20,7 @@ from .batches import Batches, Waiting
 from .layouts import Calls, Scripts, SolvedCalls, Statements, Suite, Tests, read_tests
 from .outputs import difference
 from .programs import program_in
+from .solutions import Solutions
 from .verdicts import Case, CaseVerdict, CodeGrade, Ungradable
 
 _log = logging.getLogger(__name__)
@@ -30,17 +29,11 @@ PACKAGES = ("numpy", "scipy", "sympy", "pandas", "networkx", "sortedcontainers")
 
 _AT_ONCE = 64
 _RETRIES = 2
-_SOLUTIONS_KEPT = 16
 _MOST_OUTPUT = 2**27
-# Some of EvalPlus' inputs take its own solutions many seconds, so their programs get longer too.
-_SOLUTION_SECONDS, _TIMES_THE_SOLUTION = 60, 4
-
-
-class _Answers(NamedTuple):
-    """Cases for `guest.judging.calls`, which only a session opens, and their longest time."""
-
-    cases: list[tuple[bytes, bytes, bytes]]
-    slowest: float
+_TIMES_THE_SOLUTION = 4
+"""If a row's own solution is slow, a program may take this many times as long as it."""
+_LARGEST_ANSWERS = 2**16, _MOST_OUTPUT
+"""Large results are slow to move. They are fetched only once a program's digest has differed."""
 
 
 async def _evaluate(session: Session, code: str, timeout: float) -> CellResult:
@@ -81,7 +74,7 @@ class CodeGrader:
         self._packages, self._tolerance, self._stops = packages, tolerance, stop_at_failure
         self._executor = Executor(judging_config(self._cfg, packages))
         self._slots = LoopSemaphores(_AT_ONCE)
-        self._answers = OrderedDict[bytes, _Answers]()
+        self._solutions = Solutions(self._cfg.timeout)
         self._reported: set[str] = set()
 
     def grade(self, response: Response, tests: Tests, *, has_finished: bool = True) -> CodeGrade:
@@ -155,37 +148,47 @@ class CodeGrader:
                         break
         return CodeGrade(not reason, tuple(cases), reason, program)
 
-    async def _cases(
-        self, waiting: Waiting, suite: Suite, program: str
-    ) -> AsyncGenerator[Case, None]:
+    def _cases(self, waiting: Waiting, suite: Suite, program: str) -> AsyncGenerator[Case, None]:
         start = partial(Batches, self._executor, waiting)
-        if isinstance(suite, Scripts):
-            async with aclosing(self._script_cases(start, suite, program)) as verdicts:
-                async for case in verdicts:
-                    yield case
-            return
-        cases: Sequence[Any]
-        close = {"rel_tol": self._tolerance, "abs_tol": self._tolerance}
+        about: dict[str, Any]
         match suite:
-            case Statements(entry, prompt, set_up, cases):
-                source = _source(program, prompt)
-                about = {"set_up": set_up, "tests": cases, "entry": entry, "source": source}
-                batches = start("statements", "\n".join([program, prompt, set_up, *cases]), about)
+            case Scripts():
+                return self._script_cases(start, suite, program)
+            case SolvedCalls():
+                return self._solved_cases(start, suite, program)
+            case Statements(entry, prompt, set_up, tests):
+                source = {"program": program, "prompt": prompt}
+                about = {"set_up": set_up, "tests": tests, "entry": entry, "source": source}
+                code = "\n".join([program, prompt, set_up, *tests])
+                return _verdicts(start("statements", code, about), tests)
             case Calls(entry, starter, pairs):
-                source = _source(program, "", starter, is_like_leetcode=True)
+                about = {"entry": entry, "close": self._closeness(0)}
+                about["source"] = {"program": program, "starter": starter, "is_like_leetcode": True}
                 cases = [(pickle.dumps(x), pickle.dumps(y), b"") for x, y in pairs]
-                about = {"entry": entry, "source": source, "close": close}
-                batches = start("calls", program, about)
-            case SolvedCalls(entry, prompt, measure=measure):
-                cases, slowest = await self._answers_to(start, suite)
-                close["abs_tol"] = suite.tolerance or self._tolerance
-                source = _source(program, prompt)
-                about = {"entry": entry, "source": source, "close": close, "measure": measure}
-                limit = max(self._cfg.timeout, _TIMES_THE_SOLUTION * slowest)
-                batches = start("calls", program + prompt, about, limit)
-        async with aclosing(batches), aclosing(batches.run(cases)) as results:
-            async for case, _ in results:
-                yield case
+                return _verdicts(start("calls", program, about), cases)
+
+    async def _solved_cases(
+        self, start: partial[Batches], suite: SolvedCalls, program: str
+    ) -> AsyncGenerator[Case, None]:
+        source, close = (
+            {"program": program, "prompt": suite.prompt},
+            self._closeness(suite.tolerance),
+        )
+        about = {"entry": suite.entry, "source": source, "close": close, "measure": suite.measure}
+        done = 0
+        for largest in _LARGEST_ANSWERS:
+            cases, slowest = await self._solutions.answers(start, suite, largest)
+            limit = max(self._cfg.timeout, _TIMES_THE_SOLUTION * slowest)
+            batches = start("calls", program + suite.prompt, about, limit)
+            async with aclosing(_verdicts(batches, cases[done:])) as verdicts:
+                async for case in verdicts:
+                    lacks_result = not cases[done][1] and largest < _LARGEST_ANSWERS[-1]
+                    if case.verdict is CaseVerdict.WRONG and lacks_result:
+                        break
+                    done += 1
+                    yield case
+                else:
+                    return
 
     async def _script_cases(
         self, start: partial[Batches], suite: Scripts, program: str
@@ -206,28 +209,14 @@ class CodeGrader:
                 else:
                     yield case
 
-    async def _answers_to(self, start: partial[Batches], suite: SolvedCalls) -> _Answers:
-        key = hashlib.blake2b(pickle.dumps(suite)).digest()
-        if known := self._answers.get(key):
-            return known
-        about = {"entry": suite.entry, "source": _source(suite.solution, suite.prompt)}
-        about |= {"measure": suite.measure, "assertion": suite.assertion}
-        limit = max(self._cfg.timeout, _SOLUTION_SECONDS)
-        batches = start("answers", suite.prompt + suite.solution, about, limit)
-        calls, slowest = list(map(pickle.dumps, suite.cases)), 0.0
-        cases = list[tuple[bytes, bytes, bytes]]()
-        async with aclosing(batches), aclosing(batches.run(calls)) as results:
-            async for case, output in results:
-                if case.verdict is not CaseVerdict.PASSED:
-                    raise Ungradable(f"The row's own solution fails: {case.reason}")
-                seconds, digest, answer = output.split(b" ", 2)
-                cases.append((calls[len(cases)], answer, digest))
-                slowest = max(slowest, float(seconds))
-        answers = _Answers(cases, slowest)
-        self._answers[key] = answers  # A problem's samples usually come together.
-        if len(self._answers) > _SOLUTIONS_KEPT:
-            self._answers.popitem(last=False)
-        return answers
+    def _closeness(self, absolute: float) -> dict[str, float]:
+        return {"rel_tol": self._tolerance, "abs_tol": absolute or self._tolerance}
+
+
+async def _verdicts(batches: Batches, cases: Sequence[Any]) -> AsyncGenerator[Case, None]:
+    async with aclosing(batches), aclosing(batches.run(cases)) as results:
+        async for case, _ in results:
+            yield case
 
 
 async def _checked(checker: Batches, stdin: str, expected: str, output: str) -> Case:
@@ -238,10 +227,3 @@ async def _checked(checker: Batches, stdin: str, expected: str, output: str) -> 
     if own.verdict is not CaseVerdict.PASSED:
         raise Ungradable(f"The checker fails on the expected output. {own.reason}")
     return Case(CaseVerdict.WRONG, f"{case.reason} It is {output!r:.400} for {stdin!r:.400}.")
-
-
-def _source(
-    program: str, prompt: str, starter: str = "", *, is_like_leetcode: bool = False
-) -> dict[str, Any]:
-    source = {"program": program, "prompt": prompt, "starter": starter}
-    return source | {"is_like_leetcode": is_like_leetcode}

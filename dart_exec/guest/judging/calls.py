@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from .. import values
 from . import sources
 from .cases import PASSED, Result, Suite, Ungradable, failed, last_line
 from .digests import digest_if_large
@@ -18,7 +17,6 @@ from .handles import Digest
 Case = tuple[bytes, bytes, bytes]
 """Pickled lists of the arguments and of the accepted results, and any digest of one of those."""
 
-_LARGEST_ANSWER = values.MAX_BYTES // 2
 _SHOWN = reprlib.Repr()
 _SHOWN.maxstring = _SHOWN.maxother = _SHOWN.maxlong = 200
 _SHOWN.maxlist = _SHOWN.maxtuple = _SHOWN.maxdict = _SHOWN.maxset = 20
@@ -51,9 +49,9 @@ class Calls(FunctionSuite):
         got = self.program.call_first(self._function, self._coming)
         if isinstance(got, Digest) and got and got == case[2]:
             return PASSED
-        arguments, accepted = map(pickle.loads, case[:2])
-        if not accepted:
+        if not case[1]:
             return failed("wrong", "Its result is not the solution's, which is too large to show.")
+        arguments, accepted = map(pickle.loads, case[:2])
         got = self.program.ask("result") if isinstance(got, Digest) else got
         got = self._measure(got, *arguments) if self._measure else got
         if any(self._matches(got, expected) for expected in accepted):
@@ -85,11 +83,14 @@ class Answers(Suite):
     """Runs a row's own solution, in a session without the program, for the expected results.
 
     A case's output is its CPU seconds, its digest and its pickle for `Calls`, between spaces.
+    A pickle of more than `largest` bytes is left out.
     """
 
-    def prepare(self, entry: str, source: dict[str, Any], measure: str, assertion: str) -> None:
+    def prepare(
+        self, entry: str, source: dict[str, Any], measure: str, assertion: str, largest: int
+    ) -> None:
         """`measure` is the source of a function of a result and the arguments."""
-        self._measure = eval(measure, {})
+        self._measure, self._largest = eval(measure, {}), largest
         try:
             names = sources.load(**source)
             self._function = sources.function_named(entry, names)
@@ -106,7 +107,6 @@ class Answers(Suite):
             answer = pickle.dumps([self._measure(result, *arguments)])
         except Exception as error:
             return failed("error", last_line(error))
-        if len(answer) > _LARGEST_ANSWER:
-            answer = pickle.dumps([])  # It cannot leave the session, so only its digest counts.
         digest = digest_if_large(result)
+        answer = b"" if digest and len(answer) > self._largest else answer
         return "passed", "", b"%f %b %b" % (time.process_time() - start, digest, answer)

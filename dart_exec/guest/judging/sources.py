@@ -28,7 +28,9 @@ def run_prompt(prompt: str, names: dict[str, Any]) -> None:
             return
 
 
-def load(program: str, prompt: str, starter: str, *, is_like_leetcode: bool) -> dict[str, Any]:
+def load(
+    program: str, prompt: str = "", starter: str = "", *, is_like_leetcode: bool = False
+) -> dict[str, Any]:
     """Run it under another name than `__main__`, so that a demonstration there is skipped."""
     names = vars(sys.modules.setdefault("solution", types.ModuleType("solution")))
     if is_like_leetcode:

@@ -216,9 +216,9 @@ def test_each_case_has_its_own_verdict(grader, program, tests):
         ),
         (solved("repr", [[[[1], []]]], "f([{1}, {}])"), "lambda x: '[{1}, {}]'", "len"),
         (
-            solved("lambda: [1.0] * 9999", [[]]),
-            "lambda: [1] * 9999",
-            "lambda: [1.0] * 9998 + [2.0]",
+            solved("lambda n: [1.0] * n", [[1], [9999], [2]]),
+            "lambda n: [1] * n",
+            "lambda n: [1.0] * min(n, 9998)",
         ),
         # More containers than can leave a process.
         (
