@@ -94,7 +94,7 @@ class GradeSummary:
         self._ends, self._cells = Counter[End](), Counter[Status]()
         self._tallies = defaultdict[bytes | int, Tally](Tally)
         self._unreadable: set[bytes | int] = set()
-        self._n_records = self._n_untested = 0
+        self._n_records = self._n_untested = self._n_discarded = 0
 
     def add(self, record: SolveRecord, row: Row | None = None) -> None:
         """Add one row's record to the totals, and to the groups that the row is in."""
@@ -107,6 +107,7 @@ class GradeSummary:
             self._n_untested += sample.correct is None and bool(sample.reason)
             self.guessed += sample.source is AnswerSource.LAST_NUMBER
         self._n_records += 1
+        self._n_discarded += record.discarded
         problem = record.identity() or self._n_records
         if record.has_unreadable_reference:
             self._unreadable.add(problem)
@@ -168,6 +169,11 @@ class GradeSummary:
         doubtful = {"with no answer": self.unanswered, "with a guessed answer": self.guessed}
         if any(doubtful.values()):
             lines.append(f"samples: {listing(doubtful, doubtful)}")
+        if self._n_discarded:
+            lines.append(
+                f"samples discarded, as the task failed on them: {self._n_discarded:,}."
+                " If it fails on wrong solutions, the figures are too high."
+            )
         if self._n_untested:
             lines.append(f"samples not graded, as their tests cannot run: {self._n_untested:,}")
         if self.ungraded:

@@ -46,6 +46,13 @@ class TaskFunctions:
         self._prompt, self._setup, self._score = (
             None if parts.get(name) is None else resolved(parts[name], name) for name in _NAMES[:3]
         )
+        for name, function, parameters in (
+            ("prompt", own.get("prompt"), ["row"]),
+            ("setup", own.get("setup"), ["row"]),
+            ("score", own.get("score"), ["session", "row", "rollout"]),
+        ):
+            if inspect.isfunction(function):
+                _check_takes(name, function, parameters)
         if not isinstance(tools := parts.get("tools", ()), Iterable) or isinstance(tools, str):
             raise ConfigError(f"tools: expected a list of functions, not {tools!r:.80}.")
         self.tools = [resolved(tool, "tools") for tool in tools]
@@ -85,6 +92,13 @@ class TaskFunctions:
         if not isinstance(value, SupportsFloat) or not math.isfinite(value):
             raise InputError(f"`score` must return a finite number, not {value!r:.80}.")
         return float(value)
+
+
+def _check_takes(name: str, function: Callable[..., Any], parameters: list[str]) -> None:
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError:
+        raise ConfigError(f"The task's function must be {name}({', '.join(parameters)}).") from None
 
 
 @lru_cache(maxsize=8)

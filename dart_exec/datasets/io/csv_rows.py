@@ -58,7 +58,7 @@ def _below_title(opening: list[str], delimiters: str) -> int:
     lines = []
     # The lines inside a quoted value could look like anything, so stop at the first such value.
     for line in itertools.takewhile(lambda line: line.count('"') % 2 == 0, opening):
-        cells = next(csv.reader([line], delimiter=_delimiter(line, delimiters)))
+        cells = next(csv.reader([line.replace("\r", " ")], delimiter=_delimiter(line, delimiters)))
         while cells and not cells[-1].strip():
             cells.pop()
         lines.append(cells)
@@ -84,7 +84,9 @@ def _records(reader: Any, name: object) -> Iterator[tuple[int, list[str]]]:
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:  # After a stray quote, no later row can be trusted.
-        raise InputError(f"{name}, line {line}: its quotes are not CSV's ({error}).") from None
+        raise InputError(
+            f"{name}, line {line}: its quotes or line ends are not CSV's ({error})."
+        ) from None
 
 
 def _header(cells: list[str], name: object, line: int) -> list[str]:

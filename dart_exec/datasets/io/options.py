@@ -79,7 +79,10 @@ def _items(value: Any) -> list[Any]:
         return [by_letter[each] for each in letters] if set(letters) == by_letter.keys() else []
     if isinstance(value, str):
         return [] if _NO_OPTIONS.fullmatch(value.strip()) else _split(value.strip())
-    return list(value) if isinstance(value, list) else []
+    if not isinstance(value, list):
+        return []
+    is_labelled = all(isinstance(x, dict) and x.keys() == {"label", "text"} for x in value)
+    return [x["text"] for x in value] if is_labelled else list(value)
 
 
 def _split(text: str) -> list[str]:

@@ -79,7 +79,7 @@ class InputFile:
             if self.head.startswith(_COLUMNAR):
                 yield from arrow_rows(self._stream, self.head, path)
                 return
-            pieces = map(_with_plain_line_end, self._text.pieces)
+            pieces = _with_plain_line_ends(self._text.pieces)
             if suffix in (".csv", ".tsv"):
                 yield from csv_rows(pieces, suffix == ".tsv", path)
             else:
@@ -103,5 +103,11 @@ class InputFile:
             raise InputError(f"{self._path} is damaged or cut short: {error}") from None
 
 
-def _with_plain_line_end(piece: str) -> str:
-    return piece.rstrip("\r\n") + "\n" if piece.endswith(("\r", "\r\n")) else piece
+def _with_plain_line_ends(pieces: Iterator[str]) -> Iterator[str]:
+    """A lone CR ends a line only if one ends the first. Elsewhere it is part of a value."""
+    ends: tuple[str, ...] = ("\r\n", "\r")
+    is_first = True
+    for piece in pieces:
+        if is_first and piece.endswith(("\n", "\r")):
+            is_first, ends = False, ends if piece.endswith("\r") else ("\r\n",)
+        yield piece.rstrip("\r\n") + "\n" if piece.endswith(ends) else piece

@@ -113,7 +113,7 @@ class ReferenceReader:
         listed = decoded(value)
         # Text counts as a list only if its items are strings, because "[1, 2]" is an interval.
         is_listed = isinstance(listed, list) and all(isinstance(each, str) for each in listed)
-        if isinstance(listed, list) and listed and (is_listed or self._stated is Meaning.ANY):
+        if isinstance(listed, list) and listed and (is_listed or self._stated in _OF_LISTS):
             value = listed
         return value if isinstance(value, list) else [value]
 

@@ -19,7 +19,7 @@ from ...grading.boxes import boxes_in
 from ...support.decoding import decoded
 from . import options
 from .chats import samples_in
-from .columns import check_column, column_names, is_blank, name_of, value_at
+from .columns import MISSING, check_column, column_names, is_blank, name_of, value_at
 from .fields import SOLVED, check_has_rows, fitting
 from .problem import parts_beside
 from .reference import split_meaning
@@ -32,12 +32,17 @@ NONE = "none"
 _MOST_FLAGS = 8
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NUMBER = re.compile(r"[-+\d.\s]*")
-# As in `question_id`, `answer_type`, `is_multiple_answer` and `system_prompt`.
+# A column with one of these words says something about the value, as `question_id` and
+# `answer_type` do, or holds another thing, as `system_prompt` does.
 _ABOUT = {
-    *("id", "ids", "idx", "uid", "type", "is", "has", "num", "count", "length", "len", "tokens"),
-    *("time", "source", "name", "format", "level", "score", "reason", "system", "unit", "options"),
-    *("choice", "choices", "solution"),
+    *("id", "ids", "idx", "uid", "no", "type", "category", "source", "url", "name", "format"),
+    *("is", "has", "num", "count", "length", "len", "tokens", "time", "level", "unit", "system"),
+    *("score", "reward", "reason", "explanation", "cot", "options", "choices"),
 }
+# `choice_answer` and `reference_solution` stand beside a reference. `gold_solution` may be one.
+_BESIDE, _GOLD = {"choice", "solution"}, {"gold", "truth", "gt"}
+_A_MODELS_OWN = {"predicted", "pred", "extracted", "parsed", "model", "generated"}
+_VERDICTS = {"true", "false", "0", "1", "0.0", "1.0"}
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,20 @@ REFERENCE = Role(
         *("correct_answer", "gt_answer", "gold_answer", "answers", "gts", "gold", "reference"),
         *("target", "golden"),
     ),
-    words=("answer", "ans", "truth", "gt", "gold", "golden", "reference", "target", "label"),
+    words=(
+        "answer",
+        "ans",
+        "truth",
+        "gt",
+        "gold",
+        "golden",
+        "reference",
+        "target",
+        "label",
+        "expected",
+        "correct",
+        "groundtruth",
+    ),
     fits=lambda value: not is_blank(value) and not isinstance(value, dict),
 )
 RESPONSE = Role(
@@ -102,7 +120,9 @@ class Layout(NamedTuple):
 LAYOUTS = {
     "ours": Layout(SOLVED, response=SOLVED),
     "verl": Layout("prompt reward_model.ground_truth", "prompt", "reward_model.ground_truth"),
-    "lm-eval": Layout("doc target resps", "doc.question doc.problem", "target", "resps"),
+    "lm-eval": Layout(
+        "doc target resps", "doc.question doc.problem doc.input doc.query", "target", "resps"
+    ),
     "Inspect": Layout("input target output.choices", "input", "target", "output"),
     "NeMo-Skills": Layout("expected_answer predicted_answer", reference="expected_answer"),
     "NuminaMath": Layout("problem solution messages", "problem"),
@@ -136,10 +156,12 @@ class RoleFinder:
         names = (split_meaning(given)[0].lower() for given in named if given)
         self._taken = {name for given in names for name in (given, *re.split(", ?", given))}
         self._doubts: list[str] = []
+        self._response = self._reference = ""
 
     def response(self, given: str | None) -> str:
         if given:
-            return check_column(self._sample, given)
+            self._response = check_column(self._sample, given)
+            return self._response
         paths = self._free(RESPONSE)
         usual, alike = self._by_name(RESPONSE, paths)
         # An API's reply is known by its shape. Beside a `model_answer` it may be a judge's.
@@ -149,7 +171,8 @@ class RoleFinder:
             alike += [x for x in paths if "answer" in _words(x) and not gives_answer_away(x)]
         if found := self._laid_out("response", paths) or self._settled(usual, alike):
             return found
-        self._doubt(RESPONSE, "--field", [*usual, *alike] or self._nested(RESPONSE, paths) or paths)
+        others = self._nested(RESPONSE, paths) or [x for x in paths if not gives_answer_away(x)]
+        self._doubt(RESPONSE, "--field", [*usual, *alike] or others)
         return ""
 
     def reference(self, given: str | None, *, is_needed: bool) -> str | None:
@@ -158,21 +181,29 @@ class RoleFinder:
             return None
         if given:
             column, meaning = split_meaning(given)
-            return check_column(self._sample, column) + (f":{meaning}" if meaning else "")
+            self._reference = check_column(self._sample, column)
+            if self._reference == self._response:
+                raise InputError(f"{column!r} cannot be both the response and its reference.")
+            return self._reference + (f":{meaning}" if meaning else "")
         paths = self._free(REFERENCE)
-        verdicts = fitting(self._sample, lambda value: str(value).lower() in ("true", "false"))
         usual, alike = self._by_name(REFERENCE, paths)
-        alike = [path for path in alike if path not in verdicts]
         if any(name_of(path) in options.NAMES for path in self._columns):
-            keys = [x for x in paths if _is_top(x, _RIGHT_OPTIONS) and x not in verdicts]
-            usual, alike = usual + keys, [path for path in alike if path not in keys]
+            keys = [x for x in paths if _is_top(x, _RIGHT_OPTIONS)]
+            usual += [x for x in keys if not self._values(x) <= {"true", "false"}]
+        # A grader's verdict is no rival, unless the answers look like verdicts too.
+        if not any(self._values(path) <= _VERDICTS for path in usual):
+            alike = [path for path in alike if not self._values(path) <= _VERDICTS]
+        alike = [path for path in alike if path not in usual]
         nested = self._nested(REFERENCE, paths)
         if not (usual or alike or nested):
             usual = [x for x in paths if _is_top(x, ["solution"]) and self._is_mostly_boxed(x)]
         if found := self._laid_out("reference", paths) or self._settled(usual, alike):
+            self._reference = found
             return found
         if (candidates := [*usual, *alike] or nested) or is_needed:
-            choices = [*(candidates or paths)[:_MOST_FLAGS], *([] if is_needed else [NONE])]
+            # A model's own answer, taken for the reference, would give 100%.
+            fair = [x for x in candidates or paths if not _words(x) & _A_MODELS_OWN]
+            choices = [*fair[:_MOST_FLAGS], *([] if is_needed else [NONE])]
             self._doubt(REFERENCE, "--answer-field", choices)
         return None
 
@@ -182,8 +213,12 @@ class RoleFinder:
         usual, alike = self._by_name(PROBLEM, paths)
         if {"instruction", "input"} <= set(map(name_of, usual)):  # They are joined, as in Alpaca.
             usual = [path for path in usual if name_of(path) != "instruction"]
+        alike = [path for path in alike if "number" not in _words(path)]
         if found := self._laid_out("problem", paths) or self._settled(usual, alike):
-            return found
+            if not self._is_common_to_all(found, paths):
+                return found
+            usual = []
+            is_needed, paths = True, [path for path in paths if path != found]
         if usual or is_needed:
             # Suggest no column that may hold the answer, so only those with a problem's name.
             plain = [path for path in paths if _is_top(path, ["text", "task"])]
@@ -199,9 +234,22 @@ class RoleFinder:
         if self._doubts:
             listed = ", ".join(f"{path!r:.60}" for path in self._columns[:40])
             header = "A CSV or TSV file needs a header, as its first line."
-            is_table = self._sample[0].raw is None and self._sample[0].place.count("line ")
+            is_table = "line " in self._sample[0].place and self._sample[0].raw is None
             ending = [f"The columns are: {listed}.", *([header] if is_table else [])]
             raise InputError("\n".join([*self._doubts, *ending]))
+
+    def _values(self, path: str) -> set[str]:
+        values = (value_at(row.data, path) for row in self._sample)
+        return {str(x).lower() for x in values if x is not MISSING and not is_blank(x)}
+
+    def _is_common_to_all(self, question: str, texts: list[str]) -> bool:
+        """Whether it is only an instruction: the references differ, and so does another text."""
+        parts = self._whole(question).split(",")
+        if any(len(self._values(path)) > 1 for path in parts):
+            return False
+        others = (self._values(path) for path in texts if path not in parts)
+        has_prose = any(len(values) > 1 and " " in min(values) for values in others)
+        return has_prose and len(self._values(self._reference)) > 1
 
     def _whole(self, path: str) -> str:
         """The value of a flag that names a question with its story and its options."""
@@ -225,7 +273,8 @@ class RoleFinder:
     def _laid_out(self, role: str, paths: list[str]) -> str | None:
         marked = (x for x in LAYOUTS.values() if set(x.marks.split()) <= set(self._columns))
         places = (path for layout in marked for path in getattr(layout, role).split())
-        return self._take(next((path for path in places if path in paths), None))
+        spelled = {path.lower(): path for path in paths}
+        return self._take(next(filter(None, map(spelled.get, places)), None))
 
     def _settled(self, usual: list[str], alike: list[str]) -> str | None:
         return self._take(usual[0] if len(usual) == 1 and not alike else None)
@@ -249,7 +298,8 @@ class RoleFinder:
 
 
 def _place(question: str, path: str) -> int:
-    return 2 if name_of(path) in options.NAMES else path == question
+    """The story goes first, then the question, and last the options."""
+    return 2 if name_of(path) in options.NAMES else int(path == question)
 
 
 def _is_top(path: str, names: Sequence[str]) -> bool:
@@ -258,7 +308,12 @@ def _is_top(path: str, names: Sequence[str]) -> bool:
 
 def _is_alike(role: Role, path: str) -> bool:
     words = _words(path)
-    return not words & _ABOUT and any({word, f"{word}s"} & words for word in role.words)
+    if words & _ABOUT or (words & _BESIDE and not words & _GOLD):
+        return False
+    # A long word also counts at the end of another, as in `trueanswer`.
+    spellings = [each for word in role.words for each in (word, f"{word}s")]
+    endings = tuple(each for each in spellings if len(each) >= len("answer"))
+    return any(word in spellings or word.endswith(endings) for word in words)
 
 
 def _words(path: str) -> set[str]:

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import logging
 import os
 import re
 import sys
@@ -61,8 +62,12 @@ class Source:
     def check_is_readable(self) -> None:
         """Read the files through once, so that damage is found before a long run, and not in it."""
         if all(file.is_file() for file in self.files):
-            with open_source(self.files) as source:
-                deque(source.rows(), maxlen=0)
+            logging.disable(logging.WARNING)  # The run itself gives any warnings.
+            try:
+                with open_source(self.files) as source:
+                    deque(source.rows(), maxlen=0)
+            finally:
+                logging.disable(logging.NOTSET)
 
     def close(self) -> None:
         self._stream.close()

@@ -36,6 +36,8 @@ class GradeJob(Job[SolveRecord]):
     answer_field: str | None
     problems: ProblemReader | None
     strict: bool
+    first_filter: object = None
+    """lm-eval writes each response once for each of its filters, so only the first one counts."""
 
     name = "Grade"
     record_type = SolveRecord
@@ -64,6 +66,8 @@ class GradeJob(Job[SolveRecord]):
         return self.done(row, record)
 
     def _record(self, row: Row) -> SolveRecord:
+        if self.first_filter and row.data.get("filter") not in (self.first_filter, None):
+            raise InputError("it repeats another row's responses, under another `filter`")
         record = responses_in(row, self.field, self.cfg)
         if problem := self._problem(row):
             record.problem = problem
@@ -177,7 +181,8 @@ def plan_grade(
     roles.check()
     references = ReferenceReader(answer_field, sample, field) if answer_field else None
     stored = stored_answer_field(batch, references)
-    return GradeJob(cfg, field, None, references, stored, problems, strict)
+    first_filter = sample[0].data.get("filter") if field == "resps" else None
+    return GradeJob(cfg, field, None, references, stored, problems, strict, first_filter)
 
 
 def _problem_reader(

@@ -17,7 +17,6 @@ Reading = dict[str, str]
 """What was read from one row. Each text is under its label, such as "its reference, from 'gt'"."""
 
 _SHOWN_AT_EACH_END = 600
-_ROWS_TRIED = 10
 
 
 def described(
@@ -70,10 +69,10 @@ def _unused(
     levels = (decoded(value_at(row.data, parent)) if parent else row.data for row, _ in good)
     names = dict.fromkeys(name for level in levels if isinstance(level, dict) for name in level)
     for path in (f"{parent}.{name}" if parent else name for name in names):
-        filled = [pair for pair in good if _is_filled(value_at(pair[0].data, path))]
         emptied = (
             (replace(row, data=with_value(row.data, path, None)), reading)
-            for row, reading in filled[:_ROWS_TRIED]
+            for row, reading in good
+            if _is_filled(value_at(row.data, path))
         )
         if all(_tried(read, row) == reading for row, reading in emptied):
             yield path

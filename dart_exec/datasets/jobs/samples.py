@@ -64,6 +64,8 @@ class SolveRecord(Record):
     """Under any task but maths it tells the problem, since rows with one prompt may differ."""
     fault: str | None = None
     """Why samples are missing, if a function of the task has raised."""
+    discarded: int = 0
+    """How many samples the task has failed on, in this run and in those that it resumes."""
 
     def identity(self) -> bytes | None:
         """A digest that is the same for all rows of one problem. None if the row stands alone."""
@@ -88,8 +90,8 @@ class SolveRecord(Record):
 
     @property
     def graded(self) -> list[Sample]:
-        """The samples with a grade. No grade counts if the reference cannot be read."""
-        if self.has_unreadable_reference:
+        """The samples whose grades count. None do if the reference or the task is at fault."""
+        if self.has_unreadable_reference or self.fault:
             return []
         return [sample for sample in self.rollouts if sample.correct is not None]
 

@@ -127,23 +127,27 @@ class Sampler:
         for sample in [*record.rollouts, *filter(None, map(kept.get, numbers))]:
             contest.vote(sample.answer)
 
+        faults: list[str] = []
+
         def draw(number: int) -> Sample | None:
             if number in kept:
                 return kept[number]
             try:
                 sample = self._draw(executor, problem, contest, number)
             except TaskFault as fault:
-                record.fault = str(fault)
+                faults.append(str(fault))
                 return None
             if quota.samples > 1 and not contest.is_decided and sample.end not in UNANSWERED:
                 keep(sample)
             return sample
 
-        while not record.fault and (wave := numbers[: quota.next_wave(record)]):
+        while not faults and (wave := numbers[: quota.next_wave(record)]):
             drawn = in_order(lambda n: in_thread(partial(draw, n)), wave, self.concurrency)
             samples = [*record.rollouts, *filter(None, drawn)]
             record.rollouts = sorted(samples, key=lambda sample: sample.sample)
             numbers = numbers[len(wave) :]
+        if faults:
+            record.fault, record.discarded = faults[0], record.discarded + len(faults)
         # Count again in the samples' order, so that a tie does not go to the fastest attempt.
         votes = self.task.votes()
         if quota.keep_correct:

@@ -56,6 +56,8 @@ class SolveJob(Job[SolveRecord]):
             record = earlier or SolveRecord(rollouts=[], run=self._origin)
             return self.done(row, record.model_copy(update={"fault": str(fault)}))
         problem.record.rollouts, problem.record.run = answered, self._origin
+        if earlier and earlier.discarded:
+            problem.record.discarded = earlier.discarded
         self.sampler.fill(executor, problem, self._kept_samples(row), partial(self._keep, row))
         return self.done(row, problem.record)
 

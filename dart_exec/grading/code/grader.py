@@ -124,7 +124,7 @@ class CodeGrader:
             suite = read_tests(tests)
             if not has_finished:
                 return CodeGrade(False, reason="The response was cut off.")
-            if not (program := program_in(response or "", dialect_of(self._cfg), suite.entry)):
+            if not (program := program_in(response or "", dialect_of(self._cfg), suite)):
                 return CodeGrade(False, reason="The final reply has no program.")
             for _ in range(_RETRIES):
                 with suppress(SessionLost):  # Try again, perhaps on another server.
@@ -193,8 +193,8 @@ class CodeGrader:
     async def _script_cases(
         self, start: partial[Batches], suite: Scripts, program: str
     ) -> AsyncGenerator[Case, None]:
-        # Long decimals can make a right output many times as long as the expected one.
-        cases = [(x, min(32 * len(y) + 2**20, _MOST_OUTPUT)) for x, y in suite.cases]
+        # The limit is the same for every row, since a program could learn from one that fitted.
+        cases = [(stdin, _MOST_OUTPUT) for stdin, _ in suite.cases]
         scripts, pairs = start("scripts", program, {"program": program}), iter(suite.cases)
         checker = start("checker", suite.checker, {"source": suite.checker})
         async with aclosing(scripts), aclosing(checker), aclosing(scripts.run(cases)) as results:

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from ...chat.turns import Turn, is_chat
 from . import evalplus
+from .blocks import code_of
 from .verdicts import Ungradable
 
 Tests = Mapping[str, Any] | str
@@ -88,7 +90,9 @@ def read_tests(tests: Tests) -> Suite:
 
 def _columns(tests: Tests) -> dict[str, Any]:
     """The columns that are filled, with those of a column that holds the tests as an object."""
-    row = {name: _plain(value) for name, value in _parsed(tests).items()}
+    given = _plain(_parsed(tests))
+    given = {"test_cases": given} if isinstance(given, list) else given
+    row = {name: _plain(value) for name, value in given.items()}
     row = {name: value for name, value in row.items() if value not in (None, "") and value == value}
     for name in row.keys() & _HOLDERS:
         row |= _columns(row[name])
@@ -96,7 +100,8 @@ def _columns(tests: Tests) -> dict[str, Any]:
 
 
 def _read(row: dict[str, Any]) -> Suite:
-    prompt = row["prompt"] if isinstance(row.get("prompt"), str) else ""
+    prompt = row.get("prompt", "")
+    prompt = code_of(Turn.read(prompt[-1]).text if is_chat(prompt) else str(prompt))
     if "base_input" in row:
         inputs = [*_parsed(row["base_input"]), *_parsed(row.get("plus_input", []))]
         entry, assertion = row["entry_point"], row.get("assertion", "")
@@ -110,7 +115,8 @@ def _read(row: dict[str, Any]) -> Suite:
     if "test" in row and "entry_point" in row:
         if not re.search(r"(?m)^def check\(", row["test"]):
             raise Ungradable("`test` does not define `check`.")
-        return Statements(row["entry_point"], prompt, row["test"], ["check(__candidate__)"])
+        case = "assert check(__candidate__) is not False"
+        return Statements(row["entry_point"], prompt, row["test"], [case])
     if "test_cases" in row:
         cases = _parsed(row["test_cases"])
         pairs = [(case["input"], case["output"]) for case in cases]
@@ -123,6 +129,8 @@ def _read(row: dict[str, Any]) -> Suite:
             " with `outputs`, nor `base_input`."
         )
     if entry := row.get("fn_name"):
+        if "checker" in row:
+            raise Ungradable("A `checker` reads a script's output, and `fn_name` names a function.")
         return Calls(entry, row.get("starter_code", ""), _calls(pairs))
     return Scripts(row.get("checker", ""), [(_text(x), _text(y)) for x, y in pairs])
 
@@ -138,7 +146,7 @@ def _calls(pairs: list[tuple[Any, Any]]) -> list[tuple[list[Any], list[Any]]]:
 
 def _text(value: Any) -> str:
     """Some of APPS' inputs and outputs are lists of lines."""
-    return value if isinstance(value, str) else "\n".join(value) + "\n"
+    return value if isinstance(value, str) else "\n".join(map(str, value)) + "\n"
 
 
 def _parsed(value: Any) -> Any:

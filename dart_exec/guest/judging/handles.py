@@ -4,7 +4,6 @@ A handle offers calls, attributes, items, iteration and truth. It forwards no op
 and `-` would hand the program the expected value.
 """
 
-import builtins
 import io
 import os
 import pickle
@@ -24,7 +23,9 @@ from .program import BASES, COLLECTIONS, Node, Server, resolve
 
 _SET_DUMPABLE = 4
 _OPERATORS = "lt le gt ge add sub mul matmul truediv floordiv mod pow and or xor neg abs invert"
-_FORWARDED = "iter next len bool str repr int float getitem setitem setattr"
+_FORWARDED = "iter next len bool str repr int float getitem setitem delitem setattr"
+# Data arrives by value. An object with these methods poses as data, to be handed an expected value.
+_OF_DATA = {*dir(str), *dir(frozenset), "equals"}
 
 
 class ProgramFailed(BaseException):
@@ -46,15 +47,20 @@ class Handle:
         return self._program.call(self, arguments, keywords)
 
     def __getattr__(self, name: str) -> Any:
+        if name in _OF_DATA and not self._program.is_of_named_class(self):
+            raise AttributeError(f"The program's object is not data that has {name!r}.")
         return self._program.attribute(self, name)
 
     def __instancecheck__(self, other: object) -> bool:
         return self._program.holds(other) and self._program.ask("isinstance", other, self) is True
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Handle) and other is not self and self._has_equality:
-            self._program.refuse_operator(self)
+        if other is not self and self._has_equality:
+            self._program.refuse_operator(self, other)
         return self is other
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("It is no array.")  # numpy would take it for an empty one.
 
     def __hash__(self) -> int:
         return id(self)
@@ -67,7 +73,9 @@ def _forwarding(name: str) -> Callable[..., Any]:
 for _name in _FORWARDED.split():
     setattr(Handle, f"__{_name}__", _forwarding(_name))
 for _name in _OPERATORS.split():
-    setattr(Handle, f"__{_name}__", lambda self, *_: self._program.refuse_operator(self))
+    setattr(
+        Handle, f"__{_name}__", lambda self, *other: self._program.refuse_operator(self, *other)
+    )
 
 
 class Program:
@@ -95,14 +103,18 @@ class Program:
         self._named: set[int] = set()
         self._n_queued, self._is_calling = 0, False
         self.fault: ProgramFailed | Ungradable | None = None
-        self.has_ended = False
+        self.has_ended, self.n_calls = False, 0
 
     def load(self, entry: str | None, wanted: list[str], **source: Any) -> tuple[Any, Any]:
         """Run the program. Returns its function `entry`, and those of `wanted` that it defines."""
         match self._exchange(b"q", "load", (entry, wanted), source):
             case function, dict(found):
                 names = {name: found[name] for name in wanted if name in found}
-                self._named = {self._numbers.get(id(each), 0) for each in names.values()}
+                self._named = {
+                    self._numbers.get(id(each), 0)
+                    for name, each in names.items()
+                    if name[0].isupper()
+                }
                 return function, names
         self._lose()
 
@@ -115,6 +127,7 @@ class Program:
             self._fail(
                 Ungradable("The tests replace a standard stream, which is not the program's.")
             )
+        self.n_calls += 1
         return self._exchange(b"m", "call", (function, *arguments), keywords)
 
     def call_first(self, function: Handle, calls: Collection[bytes]) -> Any:
@@ -138,9 +151,13 @@ class Program:
     def holds(self, value: object) -> bool:
         return id(value) in self._numbers
 
-    def refuse_operator(self, handle: Handle) -> Any:
+    def is_of_named_class(self, handle: object) -> bool:
+        """Whether the tests themselves ask for its class, by a name with a capital."""
+        return isinstance(handle, Handle) and vars(handle)["_kind"] in self._named
+
+    def refuse_operator(self, handle: Handle, other: object = None) -> Any:
         """It is the program's fault to return such an object, unless the tests use its class."""
-        if vars(handle)["_kind"] in self._named:
+        if self.is_of_named_class(handle) and self.is_of_named_class(other):
             self._fail(Ungradable("The tests apply an operator to objects of the program's class."))
         return NotImplemented
 
@@ -190,7 +207,10 @@ class Program:
             pickler.dump(message)
         except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
             what = "The tests give the program an object that cannot leave their process"
-            self._fail(Ungradable(f"{what}. {last_line(error)}"))
+            # It is the program that chooses to call a function of the tests'.
+            fault = ProgramFailed if kind == b"r" else Ungradable
+            self.has_ended |= kind == b"r"
+            self._fail(fault(f"{what}. {last_line(error)}"))
         try:
             self._line.send(kind, data.getvalue())
         except OSError:
@@ -213,8 +233,13 @@ class Program:
                 return dict(map(self._rebuilt, items))
             case str(tag), list(items):
                 return COLLECTIONS[tag](map(self._rebuilt, items))
-            case "builtin", str(name) if issubclass(getattr(builtins, name), BaseException):
-                return getattr(builtins, name)
+            case "range", [int(start), int(stop), int(step)], _:
+                return range(start, stop, step)
+            case "standard", str(module), str(name), base:
+                # Tests that catch such a class have imported its module.
+                known = getattr(sys.modules.get(module), name, None)
+                is_error = isinstance(known, type) and issubclass(known, BaseException)
+                return known if is_error else self._rebuilt(base)
             case "object" | "exception", int(number), *_ if number in self._known:
                 return self._known[number]
             case "object", int(number), str(name), int(kind), bool(has_equality):
@@ -244,7 +269,8 @@ class Program:
         kind = self._rebuilt(kind_node)
         # An exit would end the tests, and a StopIteration their loop over a `map` of the function.
         is_end = issubclass(kind, StopIteration | StopAsyncIteration) and operation != "next"
-        if is_end or not issubclass(kind, Exception):
+        is_skip = kind.__module__.startswith(("unittest", "_pytest"))
+        if is_end or is_skip or not issubclass(kind, Exception):
             self._fail(ProgramFailed(text))
         error: Exception = kind.__new__(kind)
         error.args, vars(error)["program_traceback"] = tuple(self._rebuilt(arguments)), text

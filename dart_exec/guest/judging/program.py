@@ -3,6 +3,7 @@
 import operator
 import os
 import pickle
+import sys
 import traceback
 from collections import deque
 from collections.abc import Callable
@@ -28,7 +29,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (
         *(getattr, setattr, iter, next, len, bool, str, repr, int, float, isinstance),
-        *(operator.getitem, operator.setitem, operator.call),
+        *(operator.getitem, operator.setitem, operator.delitem, operator.call),
     )
 }
 _servers: list["Server"] = []
@@ -126,9 +127,12 @@ class Server:
                 items = value.items() if base is dict else value
                 return base.__name__, [self._node(item, depth + 1) for item in items]
         if isinstance(value, type) and issubclass(value, BaseException):
-            if value.__module__ == "builtins":
-                return "builtin", value.__name__
-            return "exception", self._keep(value), value.__name__, self._node(value.__base__)
+            parent = self._node(value.__base__) if value is not BaseException else ()
+            if value.__module__.partition(".")[0] in sys.stdlib_module_names:
+                return "standard", value.__module__, value.__name__, parent
+            return "exception", self._keep(value), value.__name__, parent
+        if kind is range:
+            return "range", [value.start, value.stop, value.step], None
         has_equality = any("__eq__" in vars(each) for each in kind.__mro__[:-1])
         return "object", self._keep(value), kind.__name__, self._keep(kind), has_equality
 

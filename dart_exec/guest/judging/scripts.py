@@ -73,6 +73,7 @@ class Checker(Suite):
 
     def run(self, case: tuple[str, str, str]) -> Result:
         try:
-            return PASSED if self._check(*case) else failed("wrong", "The checker rejects it.")
+            is_accepted = self._check(*case) == 1  # A pair such as (False, "why") is true.
+            return PASSED if is_accepted else failed("wrong", "The checker rejects it.")
         except (Exception, SystemExit) as error:
             return failed("wrong", f"The checker cannot read it: {last_line(error)}")

@@ -3,16 +3,21 @@
 import builtins
 import importlib
 import linecache
+import re
 import sys
 import textwrap
 import types
+import typing
 from contextlib import suppress
 from typing import Any
 
 PROGRAM = "<program>"
 
 # What LeetCode has imported before a solution runs. Its starter code relies on that.
-_USUAL_MODULES = "typing collections itertools functools heapq bisect math string re random"
+_USUAL_MODULES = (
+    "typing collections itertools functools operator heapq bisect copy math string re random"
+)
+_LEETCODES_RECURSION = 50_000
 
 
 def compiled(source: str, name: str) -> types.CodeType:
@@ -20,12 +25,13 @@ def compiled(source: str, name: str) -> types.CodeType:
     return compile(source, name, "exec", dont_inherit=True)
 
 
-def run_prompt(prompt: str, names: dict[str, Any]) -> None:
+def run_prompt(prompt: str, names: dict[str, Any]) -> bool:
     """Define a prompt's imports and helpers. It may end at a signature, or be no code at all."""
     for ending in ("", "\n    pass", "\n        pass"):
         with suppress(Exception):
             exec(compiled(prompt + ending, "<prompt>"), names)
-            return
+            return True
+    return False
 
 
 def load(
@@ -34,14 +40,16 @@ def load(
     """Run it under another name than `__main__`, so that a demonstration there is skipped."""
     names = vars(sys.modules.setdefault("solution", types.ModuleType("solution")))
     if is_like_leetcode:
-        names.update(_usual_names())
+        names.update(_usual_names(program))
+        sys.setrecursionlimit(_LEETCODES_RECURSION)
     try:
         code = compiled(program, PROGRAM)
     except SyntaxError:
         if not (code := _continuing(starter or prompt, program)):  # type: ignore[assignment]
             compiled(program, PROGRAM)
     else:
-        run_prompt(prompt, names)
+        if not run_prompt(prompt, names):  # The program may rely on its imports for annotations.
+            names.update({name: getattr(typing, name) for name in typing.__all__})
     exec(code, names)
     return names
 
@@ -56,7 +64,7 @@ def _continuing(start: str, body: str) -> types.CodeType | None:
     return None
 
 
-def _usual_names() -> dict[str, Any]:
+def _usual_names(program: str) -> dict[str, Any]:
     modules = {name: importlib.import_module(name) for name in _USUAL_MODULES.split()}
     names = {
         name: getattr(module, name)
@@ -64,13 +72,20 @@ def _usual_names() -> dict[str, Any]:
         for name in getattr(module, "__all__", dir(module))
         if not name.startswith("_") and not hasattr(builtins, name)
     }
-    return names | modules | {"sys": sys}
+    if "Sorted" in program:
+        with suppress(ImportError):
+            exec("from sortedcontainers import SortedDict, SortedList, SortedSet", names)
+    # Each of these names is a module and also one of its functions.
+    both = [name for name in ("bisect", "copy") if not re.search(rf"(?<![\w.]){name}\(", program)]
+    own = {name: module for name, module in modules.items() if name not in names or name in both}
+    return names | own | {"sys": sys}
 
 
 def function_named(name: str, names: dict[str, Any]) -> Any:
     """A function, or the method of `Solution` that has its name. `name` may be an expression."""
     if hasattr(names.get("Solution"), name):
-        return getattr(names["Solution"](), name)
+        # Each call gets a new instance, so that no case sees what an earlier one left in it.
+        return lambda *given, **named: getattr(names["Solution"](), name)(*given, **named)
     if name.isidentifier() and name not in names:  # A builtin of that name is not the program's.
         raise NameError(f"The program does not define {name!r}.")
     return eval(name, names)

@@ -33,22 +33,36 @@ class Statements(FunctionSuite):
         # The prompt's helpers are the row's own, so the program cannot replace them.
         self._names: dict[str, Any] = {"__name__": "the tests"}
         run_prompt(source["prompt"], self._names)
-        classes = [x for x, value in self._names.items() if _is_own_class(value)]
         free = _free_names(nodes) - self._names.keys() - {entry}
         for name in free - _called(nodes):
             if name in sys.stdlib_module_names or name in _ALIASES:
                 self._names[name] = _imported(_ALIASES.get(name, name))
-        self._wanted = sorted(free - self._names.keys() - vars(builtins).keys()) + classes
+        self._wanted = sorted(free - self._names.keys() - vars(builtins).keys())
+        if entry and self._wanted:  # It may be the tests' helper, which the program must not give.
+            raise Ungradable(f"The tests use {self._wanted[0]}, which the row does not define.")
         self._entry = entry or (None if self._wanted else _builtin_under_test(trees[1:]))
-        self._set_up, self._source = set_up, source
+        self._set_up, self._source, self._last = set_up, source, tests[-1]
+        if not _used_at_once(trees[0]) & {self._entry, *self._wanted}:
+            self._set_up_alone()
+
+    def _set_up_alone(self) -> None:
+        """Run a set-up that needs no program now, so that its failure is not the program's."""
+        try:
+            exec(compiled(self._set_up, "<set-up>"), self._names)
+        except Exception as error:
+            raise Ungradable(f"The tests' set-up fails. {last_line(error)}") from None
+        self._set_up = ""
 
     def load(self) -> Result:
         function, names = self.program.load(self._entry, self._wanted, **self._source)
         self._names |= names | {self._entry or "": function, "__candidate__": function}
-        return self.check(self._set_up, "<set-up>")
+        exec(compiled(self._set_up, "<set-up>"), self._names)
+        return PASSED
 
-    def check(self, case: str, name: str = _TEST) -> Result:
-        exec(compiled(case, name), self._names)
+    def check(self, case: str) -> Result:
+        exec(compiled(case, _TEST), self._names)
+        if case == self._last and not self.program.n_calls:
+            raise Ungradable("The tests never call the program.")
         return PASSED
 
     def explain(self, error: BaseException) -> str:
@@ -57,8 +71,17 @@ class Statements(FunctionSuite):
         return f"{(lines or [''])[-1]!s:.1000}\n{last_line(error):.900}"
 
 
-def _is_own_class(value: object) -> bool:
-    return isinstance(value, type) and value.__module__ == "the tests"
+def _used_at_once(tree: ast.Module) -> set[str]:
+    """The names that running it may need. Only defining functions needs none of theirs."""
+    is_definition = (ast.FunctionDef, ast.Import, ast.ImportFrom)
+    runs_code = any(
+        isinstance(node, ast.Call)
+        for statement in tree.body
+        if not isinstance(statement, is_definition)
+        for node in ast.walk(statement)
+    )
+    statements = [x for x in tree.body if runs_code or not isinstance(x, is_definition)]
+    return {x.id for each in statements for x in ast.walk(each) if isinstance(x, ast.Name)}
 
 
 def _free_names(nodes: list[ast.AST]) -> set[str]:

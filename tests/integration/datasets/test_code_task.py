@@ -50,7 +50,7 @@ def test_no_flag_puts_a_test_in_the_prompt(tmp_path):
 def test_from_solve_to_the_page(tmp_path, config):
     def model(body):
         if "tools" in body and body["messages"][-1]["role"] != "tool":
-            return calling({"code": "1 + 1"})
+            return calling({"code": "import human_eval"})
         return saying(RIGHT if body["seed"] else WRONG)
 
     file, run = write_rows(tmp_path / "in.jsonl", ROWS[:1]), tmp_path / "run.jsonl"
@@ -60,6 +60,7 @@ def test_from_solve_to_the_page(tmp_path, config):
             "solve", file, "--task", "code", "-o", run, *flags
         )
     assert "7070" not in json.dumps(engine.requests)
+    assert ("ModuleNotFoundError" in json.dumps(engine.requests)) == (config == "hermes")
     assert dart_exec.grade(run, task="code").correct == 1
     assert dart_exec.export(run, tmp_path / "sft.jsonl").written == 1
     assert "7070" not in (tmp_path / "sft.jsonl").read_text()

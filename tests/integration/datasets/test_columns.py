@@ -109,6 +109,58 @@ def test_a_doubt_is_refused_with_flags_that_work(dry_run, name, row, offered):
         assert value == "none" or value.replace(",", ", ") in columns_in(shown)
 
 
+@pytest.mark.parametrize("rival", ["true_answer", "groundtruth", "gold_solution", "expected"])
+@pytest.mark.parametrize("values", [[2, "True"], [True, False]])
+def test_a_true_or_false_value_hides_no_rival(dry_run, rival, values):
+    rows = [{"response": "R", "answer": value, rival: value} for value in values]
+    with pytest.raises(InputError, match=f"--answer-field {rival}"):
+        dry_run("grade", rows)
+
+
+def test_a_models_own_answer_is_never_offered_as_the_reference(dry_run):
+    with pytest.raises(InputError, match="Name it with --answer-field"):
+        dry_run("grade", {"response": "R", "extracted_answer": 4})
+    with pytest.raises(InputError, match="cannot be both"):
+        dry_run("grade", {"answer": "4"}, "--field", "answer", "--answer-field", "answer")
+
+
+def test_columns_about_an_answer_or_a_question_are_no_rivals(dry_run):
+    row = {"question": "Q?", "question_number": "ex. 1", "gt": 4, "gt_cot": "So 4", "output": "R"}
+    assert columns_in(dry_run("grade", row)) == ["question", "gt", "output"]
+
+
+def test_an_instruction_that_all_rows_share_is_not_their_problem(dry_run):
+    rows = [{"instruction": "Solve.", "task": f"{n} + 0?", "answer": n} for n in (2, 3, 4)]
+    with pytest.raises(InputError, match="--field task"):
+        dry_run("solve", rows)
+
+
+def test_a_letter_is_not_asked_for_without_its_options(dry_run):
+    rows = [{"question": f"Which {x * 2}?", "A": "1", "B": "2", "answer": x} for x in "AC"]
+    with pytest.raises(InputError, match="show no options"):
+        dry_run("solve", rows)
+    options = [{"label": "A", "text": "one"}, {"label": "B", "text": "two"}]
+    assert "(B) two" in dry_run("solve", {"question": "Which?", "choices": options, "answer": "B"})
+
+
+def test_lm_evals_second_filter_adds_no_samples(tmp_path):
+    row = {"doc": {"Problem": "Q?"}, "target": 4, "resps": [[BOXED]]}
+    file = write_rows(tmp_path / "in.jsonl", [row | {"filter": name} for name in "ab"])
+    assert dart_exec.grade(file).graded == 1
+
+
+def test_a_list_in_a_table_is_read_as_one_in_json(dry_run, tmp_path):
+    (tmp_path / "p.csv").write_text('question,answer\nQ?,"[2, 3]"\n')
+    shown = command("solve", tmp_path / "p.csv", "--dry-run", "--answer-field", "answer:all")
+    assert "from 'answer': 2, 3" in shown
+
+
+def test_a_lone_carriage_return_makes_no_row(tmp_path):
+    (tmp_path / "p.csv").write_bytes(b"question,answer\nFind x \rightarrow 2,2\n")
+    with pytest.raises(InputError, match=r"line 2.*line ends"):
+        command("solve", tmp_path / "p.csv", "--dry-run")
+
+
 def test_every_doubt_is_in_one_refusal(dry_run):
     row = {"question": "Q", "prompt": "P", "answer": 4, "gt": 5, "output": "R", "response": "S"}
     with pytest.raises(InputError, match=r"(?s)--field output.*--answer-field gt.*-field prompt"):

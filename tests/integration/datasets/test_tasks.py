@@ -165,6 +165,7 @@ def test_an_exception_is_no_score_and_its_row_is_tried_again(solve, tmp_path, tr
     done = solve(engine := Engine(sets_x), "-o", "out", "--resume")
     assert (done.returncode, len(engine.requests), "mean score 0.5" in done.stderr) == (0, 2, True)
     assert "fault" not in (tmp_path / "out").read_text()
+    assert ("the task failed on them: 1" in done.stderr) == (trigger != "prompt")
 
 
 def test_a_changed_task_or_neighbour_is_not_resumed(solve, tmp_path):
@@ -203,6 +204,7 @@ def test_a_dry_run_shows_the_first_prompt_and_needs_no_model(solve, tmp_path):
         ("x = 1", [], "has none of prompt, setup, score, tools"),
         ("def prompt(:", [], "cannot be loaded: SyntaxError"),
         ("prompt = 3", [], "prompt: 3 is not a function"),
+        ("def score(session, row): pass", [], "must be score.session, row, rollout"),
         ("tools = print", [], "expected a list of functions"),
         ("def prompt(row): pass", [], "must return text or messages"),
         (TASK, ["--field", "n"], "--field has no use"),

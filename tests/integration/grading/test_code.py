@@ -268,6 +268,84 @@ def test_a_program_may_take_as_long_as_the_rows_solution(grader):
     assert grader.is_correct(f"f = {slow}", solved(slow, [[]]))
 
 
+READS_THE_LIMIT = """
+import sys
+frame = sys._getframe()
+while "most_bytes" not in frame.f_locals:
+    frame = frame.f_back
+print(frame.f_locals["most_bytes"])
+"""
+HELPED = {"entry_point": "f", "test": "def check(f): assert ok(f([1]))"}
+HELPER = "from typing import List\ndef ok(x): return x == 1\ndef f(x: List[int]):\n    'One.'\n"
+ANYTHING = "class A: __getattr__ = lambda *_: lambda *_: True; __len__ = lambda _: 0\nf = A"
+COUNTS = "class Solution:\n    n = 0\n    def f(s, n): s.n += 2; return s.n * n"
+RAISES = "try: f()\nexcept json.JSONDecodeError: pass\nelse: assert False"
+
+
+def test_a_script_learns_nothing_from_its_limit(grader):
+    grade = grader.grade(READS_THE_LIMIT, {"inputs": ["", ""], "outputs": ["YES", "NO"]})
+    assert len({case.reason.partition(",")[0] for case in grade.cases}) == 1
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        f"Complete this:\n{HELPER}",
+        [{"role": "user", "content": f"Complete:\n```python\n{HELPER}```\nThanks."}],
+    ],
+)
+def test_a_prompts_code_is_found_in_a_chat(grader, prompt):
+    programs = "def f(x: List): return 1", "ok = bool\ndef f(x): return 2"
+    assert [grader.grade(x, HELPED | {"prompt": prompt}).correct for x in programs] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("program", "tests", "is_correct"),
+    [
+        ("ok = bool\ndef f(x): return 2", HELPED, None),
+        (
+            "Node = f = bool",
+            HELPED | {"prompt": "class Node: pass", "test": "def check(f): f(Node())"},
+            None,
+        ),
+        ("def f(): pass", asserts("def test_it(): assert f()"), None),
+        ("def f(): pass", asserts("f()") | {"test_setup_code": "open('absent')"}, None),
+        (
+            "print(2)",
+            {"inputs": [""], "outputs": ["1"], "checker": "check = lambda *_: (False, '')"},
+            None,
+        ),
+        ("def f(): return 0", {"entry_point": "f", "test": "def check(f): return f() == 1"}, False),
+        (ANYTHING, asserts("assert f().startswith('a')"), False),
+        (ANYTHING, asserts("assert np.allclose(f(), 1)"), False),
+        ("class f: pass", asserts("assert f() - f() < 1"), False),
+        (
+            "import unittest\ndef f(): raise unittest.SkipTest",
+            asserts("import unittest\ntry: f()\nexcept unittest.SkipTest: pass"),
+            False,
+        ),
+        (COUNTS, TWICE, True),
+        ("def f(n): return add(deepcopy(n), n) * bisect([0], 1)", TWICE, True),
+        ("def f(n, d=3000): return f(n, d - 1) if d else 2 * n", TWICE, True),
+        ("import json\ndef f(): json.loads('{')", asserts(RAISES), True),
+        ("def f(): return range(3)", asserts("assert f() == range(3)"), True),
+        ("print(2)", [{"input": "", "output": "2"}], True),
+        (
+            f"```python\n{ADDS}\n```\n```python\nprint(add(1, 2))\n```",
+            asserts("assert add(1, 1) == 2"),
+            True,
+        ),
+        (f"```python\n{DOUBLES}\n```\nOutput:\n```python\n4\n```", DOUBLE, True),
+        (f"<answer>Use `add`: ```python\n{ADDS}\n```</answer>", ADD, True),
+        (f"I end with ```python\nas asked.\n```python\n{ADDS}\n```<end_of_turn>", ADD, True),
+        (f"{ADDS}\n```\n", ADD, True),
+    ],
+)
+def test_verdicts_at_the_edges(grader, program, tests, is_correct):
+    grade = grader.grade(program, tests)
+    assert grade.correct is is_correct, grade.reason
+
+
 def test_the_time_limit_is_for_each_case(grader):
     assert grader.is_correct("import time\ndef f(n): time.sleep(0.12); return 2 * n", TWICE)
 

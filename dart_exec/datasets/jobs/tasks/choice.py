@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ....errors import InputError
+from ....grading.code.grader import PACKAGES
 from ....rollouts.prompts import PLACEHOLDER
 from ....support.own_loop import wait_for
 from ....tasks.functions import TaskFunctions
@@ -49,7 +50,9 @@ def _for_code(solver: Solver) -> Solver:
     api = "chat" if solver.api == "completions" and not solver.template else solver.api
     sampling, template = replace(solver.sampling, use_code=use_code), solver.template or TEMPLATE
     columns_in(template, ())  # It may name no column, so that no test can get into a prompt.
-    return _without_maths(replace(solver, api=api, sampling=sampling, template=template))
+    # The model's own cells must not read an installed benchmark either.
+    cfg = replace(solver.cfg, packages=PACKAGES) if solver.cfg.packages is None else solver.cfg
+    return _without_maths(replace(solver, cfg=cfg, api=api, sampling=sampling, template=template))
 
 
 def _code_task(solver: Solver, sample: list[Row], field: str | None, tests: str | None) -> Task:

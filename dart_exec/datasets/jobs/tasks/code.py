@@ -29,7 +29,7 @@ from .task import Mark, Problem, Task
 
 CODE = "code"
 TEMPLATE = "{question}\n\nSolve this in Python. End your reply with the whole program in one block."
-HIDDEN = (*COLUMNS, "solution", "solutions")
+HIDDEN = (*COLUMNS, "solution", "solutions", "public_test_cases", "private_test_cases")
 """The columns that no model is shown."""
 
 _VERL = "reward_model.ground_truth"
@@ -64,7 +64,7 @@ class CodeTask(Task):
         found = None if field == NONE else field or roles.problem(flag, is_needed=flag == "--field")
         roles.check()
         fields = check_columns(sample, found) if found else ()
-        if shown := [x for x in fields if name_of(x) in HIDDEN or x == tests_field]:
+        if shown := [x for x in fields if name_of(x) in (*HIDDEN, "code") or x == tests_field]:
             raise InputError(f"{shown[0]!r} holds tests or a solution, so it is not the problem.")
         problems = ProblemReader(fields, True, dialect_of(cfg)) if fields else None
         return cls(cfg, problems, tests_field)
@@ -149,6 +149,6 @@ def _first_call(test: str) -> str:
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(test)):
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-                calls.setdefault(node.func.id, len(node.args))
+                calls.setdefault(node.func.id, len(node.args) + len(node.keywords))
     own = [name for name in calls if not hasattr(builtins, name)] or list(calls)
     return " ".join(f"Define `{name}`, which takes {calls[name]} argument(s)." for name in own)

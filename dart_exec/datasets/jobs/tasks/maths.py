@@ -1,6 +1,8 @@
 """The default task: a problem from a row's columns, and an answer to compare with its reference."""
 
 import logging
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,6 +12,7 @@ from ....errors import InputError
 from ....execution.session import Session
 from ....grading.grader import Grader, is_installed
 from ....rollouts.rollout import Rollout
+from ...io.columns import column_names, name_of
 from ...io.reference import ReferenceReader, split_meaning
 from ...io.roles import NONE, RoleFinder
 from ...io.row import Row
@@ -23,6 +26,9 @@ from .problem_template import ProblemTemplate, plan_template
 from .task import Mark, Problem, Task
 
 _log = logging.getLogger(__name__)
+
+_OPTION_COLUMN = re.compile(r"(?:^|_|^op|option|choice)[ab12]$")
+_SECOND_OPTION = re.compile(r"(?<![A-Za-z])(?:B(?![a-z])|b ?[).])")
 
 
 @dataclass
@@ -61,7 +67,27 @@ class MathsTask(Task):
             problems = plan_template(sample, roles, dialect, *fields, solver.template, hidden)
         roles.check()
         references = ReferenceReader(answer_field, sample) if answer_field else None
-        return cls(solver, problems, references, stored_answer_field(batch, references))
+        task = cls(solver, problems, references, stored_answer_field(batch, references))
+        if not (field or solver.template or batch.earlier_setting("job")):
+            task._check_has_options(sample)
+        return task
+
+    def _check_has_options(self, sample: Sequence[Row]) -> None:
+        """Refuse to ask for an option's letter without the options, as columns A to D would."""
+        if sum(bool(_OPTION_COLUMN.search(name_of(x))) for x in column_names(sample)) < 2:
+            return
+        records = []
+        for row in sample:
+            with suppress(InputError):
+                records.append(self.pose(row).record)
+        letters = {answer for record in records for answer in record.reference or ["none"]}
+        are_shown = any(_SECOND_OPTION.search(record.problem or "") for record in records)
+        if self.problems and letters and letters <= set("ABCDE") and not are_shown:
+            raise InputError(
+                "The references are letters, and the problems show no options. Put the options'"
+                " columns in a --template, as in '{question} (A) {A} (B) {B}'. If there are none,"
+                " name the problem with --field."
+            )
 
     @property
     def can_grade(self) -> bool:

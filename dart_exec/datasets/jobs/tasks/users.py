@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 from ....chat.turns import Turn
@@ -58,7 +59,7 @@ class UsersTask(Task):
 
     @property
     def _functions(self) -> TaskFunctions:
-        return TaskFunctions(self.source.module())  # A module cannot be pickled, so none is kept.
+        return _functions_of(self.source)  # They cannot be pickled, so the task keeps none.
 
     @property
     def tools(self) -> Sequence[Function]:
@@ -144,6 +145,11 @@ class UsersTask(Task):
             where = f" at line {lines[-1]} of {self.source.path.name}" if lines else ""
             what = f"{type(error).__name__}: {error}"
             raise TaskFault(f"{row.place}: `{function}` failed{where}. {what}") from error
+
+
+@cache
+def _functions_of(source: TaskSource) -> TaskFunctions:
+    return TaskFunctions(source.module())
 
 
 def own_data(row: Row) -> dict[str, Any]:
