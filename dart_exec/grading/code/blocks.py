@@ -1,7 +1,9 @@
 """Finds the fenced blocks of code in a reply or a prompt, in linear time."""
 
+import ast
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 _OPENING = re.compile(r"(`{3,}+|~{3,}+)[ \t]*+([\w+#-]*+)[^`\s]{0,80}+[ \t]*+\Z")
 _FENCE = re.compile(r"[ \t]*+(`{3,}+|~{3,}+)")
@@ -44,7 +46,9 @@ def blocks_in(text: str) -> Iterator[tuple[str, str]]:
 
 def code_of(prompt: str) -> str:
     """The code in a row's prompt, which a chat may have put in a block or after an instruction."""
-    if blocks := [code for language, code in blocks_in(prompt) if language in PYTHON]:
-        return blocks[-1]
     start = re.search(r"(?m)^(?:from|import|def|class) ", prompt)
-    return prompt[start.start() :] if start and '"""' not in prompt[: start.start()] else prompt
+    with suppress(SyntaxError, ValueError):
+        ast.parse(prompt[: start.start()] if start else prompt)
+        return prompt
+    blocks = [code for language, code in blocks_in(prompt) if language in PYTHON]
+    return blocks[-1] if blocks else prompt[start.start() :] if start else prompt
