@@ -1,5 +1,6 @@
 """What every kind of suite has in common."""
 
+import _signal  # noqa: PLC2701
 import os
 import signal
 import traceback
@@ -60,5 +61,5 @@ def fork_apart(stdout: int, stderr: int, kept: Iterable[int] = ()) -> int:
     for fd in (*sorted(kept), 2**16):
         os.closerange(first, fd)
         first = fd + 1
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)  # `signal`'s enums would touch many pages.
     return 0

@@ -3,7 +3,10 @@
 import gc
 import os
 import sys
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from ..linux import libc
@@ -33,14 +36,21 @@ class Scripts(Suite):
         self._folder = sys.path.pop(0)  # The kernel must not import what a script has written.
         gc.freeze()
 
+    @cached_property
+    def _compiled(self) -> CodeType | None:
+        """The first case pays for this. If it fails, each case's process says why."""
+        with suppress(Exception):
+            return compile(Path(self._path).read_bytes(), self._path, "exec", dont_inherit=True)
+        return None
+
     def run(self, case: tuple[str, int]) -> Result:
-        stdin, most_bytes = case
+        (stdin, most_bytes), compiled = case, self._compiled
         set_stdin(stdin)
         with _nameless_file() as stdout, _nameless_file() as stderr:
             if not (pid := fork_apart(stdout.fileno(), stderr.fileno())):
                 try:
                     sys.path.insert(0, self._folder)
-                    os._exit(run_script.run_to_exit(self._path))
+                    os._exit(run_script.run_to_exit(self._path, compiled))
                 finally:
                     os._exit(1)
             if status := os.waitpid(pid, 0)[1]:

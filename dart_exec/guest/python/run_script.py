@@ -62,9 +62,9 @@ def run_here(order: ScriptOrder, shell: Any) -> EndReport:
     return _report(code)
 
 
-def run_to_exit(path: str) -> int:
+def run_to_exit(path: str, compiled: types.CodeType | None = None) -> int:
     """Run it in a process that has become plain Python. Returns the exit code."""
-    code = _execute(path)
+    code = _execute(path, compiled)
     # Do what Python does as it exits, except for tearing down the libraries, which is slow.
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
@@ -147,13 +147,14 @@ def _undo_notebook(path: str, shell: Any) -> None:
         warnings.filterwarnings(action, category=category, module=module)
 
 
-def _execute(path: str) -> int:
+def _execute(path: str, compiled: types.CodeType | None) -> int:
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(main).update(__file__=path, __builtins__=builtins, __annotations__={}, __cached__=None)
     try:
-        with open(path, "rb") as file:
-            source = file.read()
-        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+        if not compiled:
+            with open(path, "rb") as file:
+                compiled = compile(file.read(), path, "exec", dont_inherit=True)
+        exec(compiled, vars(main))
     except SystemExit as stop:
         if isinstance(stop.code, int | None):
             return (stop.code or 0) & 0xFF

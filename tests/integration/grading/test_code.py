@@ -176,6 +176,7 @@ def add(a, b):
         ("print(1); print(2)", {"inputs": [""], "outputs": ["1\n"]}, "w"),
         ("print(10 ** 9 + 1)", {"inputs": [""], "outputs": [str(10**9)]}, "w"),
         ("print('nan')", {"inputs": [""], "outputs": ["0.5"]}, "w"),
+        ("print(1", {"inputs": [""], "outputs": ["1"]}, "e"),
         ("print(1); exit(3)", {"inputs": [""], "outputs": ["1"]}, "e"),
         ("x = bytearray(10 ** 9)", {"inputs": [""], "outputs": [""]}, "m"),
         (
