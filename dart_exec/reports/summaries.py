@@ -95,6 +95,7 @@ class GradeSummary:
         self._tallies = defaultdict[bytes | int, Tally](Tally)
         self._unreadable: set[bytes | int] = set()
         self._n_records = self._n_untested = self._n_discarded = 0
+        self._has_answers = False
 
     def add(self, record: SolveRecord, row: Row | None = None) -> None:
         """Add one row's record to the totals, and to the groups that the row is in."""
@@ -107,6 +108,8 @@ class GradeSummary:
             self._n_untested += sample.correct is None and bool(sample.reason)
             self.guessed += sample.source is AnswerSource.LAST_NUMBER
         self._n_records += 1
+        # Programs and a task's scores have no answers that could vote.
+        self._has_answers |= not record.row_digest or record.majority_score is not None
         self._n_discarded += record.discarded
         problem = record.identity() or self._n_records
         if record.has_unreadable_reference:
@@ -230,7 +233,7 @@ class GradeSummary:
                 figures[-1] += f" (on {outcomes.having(k):,} of {outcomes.total():,} problems)"
         if self.mean_score is not None:
             figures.append(f"mean score {self.mean_score:.4g}")
-        if outcomes.most_samples > 1 and any(tally.ballots for tally in self._tallies.values()):
+        if outcomes.most_samples > 1 and self._has_answers:
             figures.append(self._vote())
         return ", ".join(figures)
 
