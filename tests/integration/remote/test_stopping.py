@@ -98,7 +98,7 @@ def test_200_rollouts_end_rightly_while_each_server_is_stopped_and_started_again
             f"os.write(os.open('{marks}/{number}', os.O_WRONLY | os.O_APPEND | os.O_CREAT), b'%s')"
         )
         # Every tenth rollout outlasts the seconds for which sessions stay on a stopping server.
-        pause = 0.02 if number % 10 else 2.5
+        pause = 0.02 if number % 10 else 3.5
         work = f"time.sleep({pause}); n = {'n + 1' if step else number}; print(n)"
         return cell(f"import os, time; {mark % '('}; {work}; _ = {mark % ')'}")
 
