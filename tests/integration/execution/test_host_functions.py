@@ -160,7 +160,7 @@ def raising(error):
             raising(subprocess.CalledProcessError(3, ["ls"])),
             " subprocess.SubprocessError",
             "e.returncode, str(e)",
-            (3, "Command '['ls']' returned non-zero exit status 3."),
+            (3, str(subprocess.CalledProcessError(3, ["ls"]))),
         ),
         (
             raising(urllib.error.HTTPError("http://a/?key=secret", 404, "Gone", {}, None)),
