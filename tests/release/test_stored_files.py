@@ -18,6 +18,8 @@ from dart_exec import stored as formats
 from dart_exec.datasets.jobs.samples import SolveRecord
 from dart_exec.reports.summaries import GradeSummary
 
+pytestmark = pytest.mark.programs
+
 HERE = Path(__file__).parent
 
 

@@ -6,6 +6,8 @@ from dart_exec import CodeExecCfg
 from dart_exec.execution.fill_outputs import fill
 from dart_exec.transcripts.pairing import Part
 
+pytestmark = pytest.mark.programs
+
 
 @pytest.mark.parametrize(
     ("text", "replace", "expected"),

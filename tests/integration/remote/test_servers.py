@@ -27,6 +27,8 @@ from dart_exec import CodeExecCfg, ConfigError, Executor, ExecutorError, Grader
 from dart_exec.execution.links.protocol import VERSION, Greeting
 from dart_exec.kernels import messages as m
 
+pytestmark = pytest.mark.programs
+
 
 @pytest.fixture(scope="module")
 def server():

@@ -10,6 +10,8 @@ import sandbox_fusion
 from servers import serving
 from support import SPIN, linux_only
 
+pytestmark = pytest.mark.programs
+
 
 @pytest.fixture(scope="module")
 def server():
