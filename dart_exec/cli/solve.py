@@ -14,7 +14,8 @@ from ..datasets.io.source import open_source
 from ..datasets.jobs.samples import SolveRecord
 from ..datasets.jobs.sampling import ContestResult, Quota, Sampler, hold_contest
 from ..datasets.jobs.solve import SolveJob, default_temperature
-from ..datasets.jobs.tasks.choice import MATHS, plan_task
+from ..datasets.jobs.tasks.choice import plan_task
+from ..datasets.jobs.tasks.maths import MATHS
 from ..datasets.questions import Solver, choose_api, read_extra_body
 from ..datasets.runner.batch import Batch
 from ..datasets.templates import columns_in, read_template

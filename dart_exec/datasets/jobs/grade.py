@@ -23,8 +23,8 @@ from ..votes import Votes
 from .reading import Reading, reference_reading, stored_answer_field
 from .responses import response_reading, responses_in, to_grade
 from .samples import SolveRecord, check_same_reference, record_in
-from .tasks.choice import MATHS
 from .tasks.code import CODE, HIDDEN, CodeTask, refuse_code_problems
+from .tasks.maths import MATHS
 
 
 @dataclass

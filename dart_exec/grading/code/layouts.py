@@ -64,7 +64,6 @@ class Scripts:
 
     checker: str
     cases: list[tuple[str, str]]
-    entry: None = None
 
 
 Suite = Statements | Calls | SolvedCalls | Scripts

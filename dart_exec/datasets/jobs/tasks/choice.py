@@ -15,11 +15,9 @@ from ...questions import Solver
 from ...runner.batch import Batch
 from ...templates import columns_in
 from .code import CODE, HIDDEN, TEMPLATE, CodeTask, refuse_code_problems
-from .maths import MathsTask
+from .maths import MATHS, MathsTask
 from .task import Task
-from .users import UsersTask, own_data
-
-MATHS = "math"
+from .users import UsersTask, functions_of, own_data
 
 
 def plan_task(
@@ -33,7 +31,7 @@ def plan_task(
     if name is None or name == MATHS:
         return solver, MathsTask.plan(solver, batch, field, answer_field)
     source = find_task(name)
-    functions = TaskFunctions(source.module())
+    functions = functions_of(source)
     if functions.has_prompt and solver.template:
         raise InputError("The task's `prompt` poses the problem, so --template has no use.")
     solver = _without_maths(solver)

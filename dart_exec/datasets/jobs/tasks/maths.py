@@ -27,6 +27,8 @@ from .task import Mark, Problem, Task
 
 _log = logging.getLogger(__name__)
 
+MATHS = "math"
+
 _OPTION_COLUMN = re.compile(r"(?:^|_|^op|option|choice)[ab12]$")
 _SECOND_OPTION = re.compile(r"(?<![A-Za-z])(?:B(?![a-z])|b ?[).])")
 
@@ -130,7 +132,7 @@ class MathsTask(Task):
 
     def settings(self) -> dict[str, Any]:
         return {
-            "task": "math",
+            "task": MATHS,
             "field": ",".join(self.problems.reader.fields) if self.problems else "",
             "answer_field": self.answer_field,
             "template_columns": self.problems.named if self.problems else (),

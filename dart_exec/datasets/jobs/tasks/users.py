@@ -48,7 +48,7 @@ class UsersTask(Task):
         field: str | None,
         answer_field: str | None,
     ) -> Self:
-        functions = TaskFunctions(source.module())
+        functions = functions_of(source)
         if functions.has_prompt and field:
             raise InputError("The task's `prompt` poses the problem, so --field has no use.")
         if functions.has_score and (answer_field not in (None, NONE) or solver.strict):
@@ -59,7 +59,7 @@ class UsersTask(Task):
 
     @property
     def _functions(self) -> TaskFunctions:
-        return _functions_of(self.source)  # They cannot be pickled, so the task keeps none.
+        return functions_of(self.source)  # They cannot be pickled, so the task keeps none.
 
     @property
     def tools(self) -> Sequence[Function]:
@@ -148,7 +148,7 @@ class UsersTask(Task):
 
 
 @cache
-def _functions_of(source: TaskSource) -> TaskFunctions:
+def functions_of(source: TaskSource) -> TaskFunctions:
     return TaskFunctions(source.module())
 
 
