@@ -1,5 +1,8 @@
 """What a kernel holds beside its memory is copied exactly, or is named and cut."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 from support import SPIN, linux_only, printed
 
@@ -241,14 +244,16 @@ GROW = "db.execute('insert into t values(0, zeroblob(3000000))'); db.commit(); d
 
 
 @pytest.mark.parametrize("mode", ["delete", "wal"])
-def test_trimming_leaves_whole_an_older_database_that_has_grown(open_executor, mode):
+def test_trimming_leaves_whole_an_older_database_that_has_grown(open_executor, mode, tmp_path):
     with open_executor(max_scratch_mb=2).session() as session:
         printed(session, TABLE.format(f"db.execute('pragma journal_mode = {mode}')") + "db.close()")
         assert session.run(f"db = sqlite3.connect('a.db'); {GROW}").status == "crashed"
-        check = "db.execute('pragma integrity_check')"
-        code = f"db = sqlite3.connect('a.db'); print({check}.fetchall(), {COUNT}); db.close()"
-        # On a busy machine the cell is stopped before it has committed its own row.
-        assert printed(session, code).replace("(0, 1), ", "") == "[('ok',)] [(1, 2000)]"
+        # To recover from a write-ahead log takes room, which the full folder does not have.
+        for name in printed(session, "import glob; print(*glob.glob('a.db*'))").split():
+            (tmp_path / name).write_bytes(session.read(name))
+    with closing(sqlite3.connect(tmp_path / "a.db")) as db:
+        assert db.execute("pragma integrity_check").fetchall() == [("ok",)]
+        assert db.execute("select count(*) from t where x = 1").fetchall() == [(2000,)]
 
 
 def test_a_child_that_an_interrupt_ends_does_not_report_success(default):
