@@ -19,6 +19,7 @@ ROWS = [
     {"text": "Add one.", "code": "# 70707", "test_list": ["assert f(70707) == 70708"]},
     {"question": "Add one.", "solutions": ["# 70707"], "input_output": json.dumps(CALLS)},
     {"prompt": [{"role": "user", "content": "Add one."}], "reward_model": {"ground_truth": CALLS}},
+    {"prompt": "Add one.", "reward_model.ground_truth": json.dumps(CALLS)},
     {
         "prompt": "def f(n):\n    '''Add one.'''\n",
         "entry_point": "f",
@@ -28,7 +29,7 @@ ROWS = [
 ]
 
 
-@pytest.mark.parametrize("row", ROWS, ids=["MBPP", "APPS", "verl", "HumanEval"])
+@pytest.mark.parametrize("row", ROWS, ids=["MBPP", "APPS", "verl", "flat verl", "HumanEval"])
 def test_the_model_sees_the_problem_and_the_name_but_no_test(tmp_path, row):
     file = write_rows(tmp_path / "in.jsonl", [row])
     with pytest.raises(InputError, match="Pass --task code"):

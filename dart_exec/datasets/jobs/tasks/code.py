@@ -17,7 +17,7 @@ from ....grading.code.layouts import COLUMNS, Scripts, Statements, Suite, has_te
 from ....grading.code.verdicts import Ungradable
 from ....grading.grader import Response
 from ....rollouts.rollout import Rollout
-from ...io.columns import check_column, check_columns, column_names, name_of, required
+from ...io.columns import check_column, check_columns, column_names, name_of, required, value_at
 from ...io.problem import ProblemReader
 from ...io.roles import NONE, RoleFinder
 from ...io.row import Row
@@ -123,9 +123,8 @@ class CodeTask(Task):
 def refuse_code_problems(sample: Sequence[Row]) -> None:
     """As mathematics, right programs would all be graded wrong."""
     for row in sample[:_ROWS_CHECKED]:
-        held = row.data.get("reward_model")
-        tests = held.get("ground_truth") if isinstance(held, dict) else None
-        if "canonical_solution" in row.data or has_tests(row.data) or has_tests(tests or {}):
+        held = {"input_output": value_at(row.data, _VERL)}
+        if "canonical_solution" in row.data or has_tests(row.data) or has_tests(held):
             raise InputError(
                 f"{row.place} is a programming problem. Pass --task code to run programs on their"
                 " tests, or --task math if it is not."
