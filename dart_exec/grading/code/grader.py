@@ -29,10 +29,9 @@ PACKAGES = ("numpy", "scipy", "sympy", "pandas", "networkx", "sortedcontainers")
 
 _AT_ONCE = 64
 _RETRIES = 2
-_MOST_OUTPUT = 2**27
 _TIMES_THE_SOLUTION = 4
 """If a row's own solution is slow, a program may take this many times as long as it."""
-_LARGEST_ANSWERS = 2**16, _MOST_OUTPUT
+_LARGEST_ANSWERS = 2**16, 2**27
 """Large results are slow to move. They are fetched only once a program's digest has differed."""
 
 
@@ -193,8 +192,7 @@ class CodeGrader:
     async def _script_cases(
         self, start: partial[Batches], suite: Scripts, program: str
     ) -> AsyncGenerator[Case, None]:
-        # The limit is the same for every row, since a program could learn from one that fitted.
-        cases = [(stdin, _MOST_OUTPUT) for stdin, _ in suite.cases]
+        cases = [stdin for stdin, _ in suite.cases]
         scripts, pairs = start("scripts", program, {"program": program}), iter(suite.cases)
         checker = start("checker", suite.checker, {"source": suite.checker})
         async with aclosing(scripts), aclosing(checker), aclosing(scripts.run(cases)) as results:

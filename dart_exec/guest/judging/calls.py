@@ -10,9 +10,9 @@ from typing import Any
 
 from . import sources
 from .cases import PASSED, Result, Suite, Ungradable, failed, last_line
+from .client import Digest
 from .digests import digest_if_large
 from .functions import FunctionSuite
-from .handles import Digest
 
 Case = tuple[bytes, bytes, bytes]
 """Pickled lists of the arguments and of the accepted results, and any digest of one of those."""

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import Any
 
 from .cases import Result, Suite, Ungradable, failed, last_line
-from .handles import Program, ProgramFailed
+from .client import Program, ProgramFailed
 
 
 class FunctionSuite(Suite):

@@ -1,11 +1,29 @@
-"""The socket between the tests and the program. A message is a letter, a length and bytes."""
+"""The socket between the tests and the program. A message is a tag, a length and bytes."""
 
 import socket
 import struct
+from enum import Enum
 
 from .. import values
 
 _HEADER = struct.Struct("<cI")
+
+
+class Tag(bytes, Enum):
+    """What a message is. The tests send the first four, and the program the others."""
+
+    QUESTION = b"q"
+    CALL = b"k"
+    """A question after which the changed arguments are sent back."""
+    CALLS_AHEAD = b"a"
+    RETURN = b"r"
+    """The outcome of a `CALLBACK`."""
+    VALUE = b"v"
+    NODE = b"n"
+    DIGEST = b"d"
+    ERROR = b"e"
+    CHANGED_ARGUMENT = b"m"
+    CALLBACK = b"c"
 
 
 class Line:
@@ -14,7 +32,7 @@ class Line:
     def __init__(self, end: socket.socket) -> None:
         self._end, self._incoming = end, end.makefile("rb")
 
-    def send(self, kind: bytes, data: bytes) -> None:
+    def send(self, kind: Tag, data: bytes) -> None:
         self._end.sendall(_HEADER.pack(kind, len(data)) + data, socket.MSG_NOSIGNAL)
 
     def receive(self) -> tuple[bytes, bytes]:

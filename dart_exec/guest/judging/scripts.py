@@ -24,9 +24,12 @@ from .cases import (
     last_line,
 )
 
+_MOST_OUTPUT = 2**27
+"""It is the same for every row, since a program could learn from a limit that fitted."""
+
 
 class Scripts(Suite):
-    """A case is an input, and the most bytes to take of its output. "passed" means it ran."""
+    """A case is an input. "passed" means only that the script ran."""
 
     def prepare(self, program: str) -> None:
         self._path = os.path.abspath("main.py")
@@ -43,9 +46,9 @@ class Scripts(Suite):
             return compile(Path(self._path).read_bytes(), self._path, "exec", dont_inherit=True)
         return None
 
-    def run(self, case: tuple[str, int]) -> Result:
-        (stdin, most_bytes), compiled = case, self._compiled
-        set_stdin(stdin)
+    def run(self, case: str) -> Result:
+        compiled = self._compiled
+        set_stdin(case)
         with _nameless_file() as stdout, _nameless_file() as stderr:
             if not (pid := fork_apart(stdout.fileno(), stderr.fileno())):
                 try:
@@ -60,7 +63,7 @@ class Scripts(Suite):
                 is_memory = "MemoryError" in said.rpartition("\n")[2].partition(":")[0]
                 reason = f"{said}\nThe program {how_it_ended(status)}."
                 return failed("memory" if is_memory else "error", reason)
-            if (size := os.fstat(stdout.fileno()).st_size) > most_bytes:
+            if (size := os.fstat(stdout.fileno()).st_size) > _MOST_OUTPUT:
                 return failed("wrong", f"It printed {size:,} bytes, far more than is expected.")
             return "passed", "", os.pread(stdout.fileno(), size, 0)
 

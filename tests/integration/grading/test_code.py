@@ -269,12 +269,12 @@ def test_a_program_may_take_as_long_as_the_rows_solution(grader):
     assert grader.is_correct(f"f = {slow}", solved(slow, [[]]))
 
 
-READS_THE_LIMIT = """
+READS_ITS_CASES = """
 import sys
 frame = sys._getframe()
-while "most_bytes" not in frame.f_locals:
+while "cases" not in frame.f_locals:
     frame = frame.f_back
-print(frame.f_locals["most_bytes"])
+print(frame.f_locals["cases"])
 """
 HELPED = {"entry_point": "f", "test": "def check(f): assert ok(f([1]))"}
 HELPER = "from typing import List\ndef ok(x): return x == 1\ndef f(x: List[int]):\n    'One.'\n"
@@ -283,9 +283,8 @@ COUNTS = "class Solution:\n    n = 0\n    def f(s, n): s.n += 2; return s.n * n"
 RAISES = "try: f()\nexcept json.JSONDecodeError: pass\nelse: assert False"
 
 
-def test_a_script_learns_nothing_from_its_limit(grader):
-    grade = grader.grade(READS_THE_LIMIT, {"inputs": ["", ""], "outputs": ["YES", "NO"]})
-    assert len({case.reason.partition(",")[0] for case in grade.cases}) == 1
+def test_a_scripts_session_holds_only_the_inputs(grader):
+    assert grader.is_correct(READS_ITS_CASES, {"inputs": ["a", "b"], "outputs": ["['a', 'b']"] * 2})
 
 
 @pytest.mark.parametrize(
@@ -365,7 +364,7 @@ def test_the_time_limit_is_for_each_case(grader):
         (asserts("with contextlib.redirect_stdout(io.StringIO()): V()"), "standard stream"),
         (asserts("import sympy; V()"), "need sympy"),
         (asserts("class Own: pass\nV(Own())"), "cannot leave"),
-        (asserts("assert V() + V() == V()"), "operator"),
+        (asserts("assert V() + V() == V()"), "__add__"),
         (solved("lambda n: 1 / n", [[0]]), "own solution fails: ZeroDivisionError"),
         (solved("lambda n: n", [[0]], "assert f(1) == 2"), "fails its `assertion`"),
         (
@@ -375,7 +374,7 @@ def test_the_time_limit_is_for_each_case(grader):
     ],
 )
 def test_tests_that_cannot_run_apart_leave_the_row_not_graded(grader, tests, words):
-    grade = grader.grade("class V:\n    __init__ = lambda *_: None", tests)
+    grade = grader.grade("class V:\n    __init__ = __add__ = lambda *_: None", tests)
     assert (grade.correct, words in grade.reason) == (None, True), grade.reason
 
 

@@ -1,5 +1,6 @@
 """The program's process. It does what the tests ask, and nothing that it says is trusted."""
 
+import copy
 import operator
 import os
 import pickle
@@ -8,37 +9,39 @@ import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn
 
 from .. import values
 from ..python import run_script
-from . import sources
+from . import sources, surroundings
 from .digests import digest_if_large
-from .line import Line
+from .line import Line, Tag
 
 Node = tuple[Any, ...]
 """A tag and its content. It describes a value of which some part stays here."""
-Message = tuple[bytes, bytes]
+Message = tuple[Tag, bytes]
 
 COLLECTIONS: dict[str, Any] = {x.__name__: x for x in (list, tuple, set, frozenset, deque)}
 BASES: dict[str, Any] = {x.__name__: x for x in (int, float, str, bytes, dict)} | COLLECTIONS
 _EXACT = {*BASES.values(), bool, type(None)}
 _DEEPEST = 20
 _OPERATIONS: dict[str, Callable[..., Any]] = {
-    each.__name__: each
-    for each in (
-        *(getattr, setattr, iter, next, len, bool, str, repr, int, float, isinstance),
-        *(operator.getitem, operator.setitem, operator.delitem, operator.call),
-    )
+    "getattr": getattr,
+    "call": operator.call,
+    "type": type,
+    "__copy__": copy.copy,
+    "__deepcopy__": copy.deepcopy,
+    "adopt": surroundings.adopt,
+    "generators": surroundings.generators,
 }
 _servers: list["Server"] = []
 
 
 class Server:
-    """Answers each request with a value (v), a node (n), a digest (d) or an error (e).
+    """Answers each request with a value, a node, a digest or an error.
 
-    Before that it may send changed arguments (m), and calls of the tests' functions (c).
+    Before that it may send changed arguments, and calls of the tests' functions.
     """
 
     def __init__(self, line: Line) -> None:
@@ -58,12 +61,12 @@ class Server:
     def _await_return(self) -> Any:
         while True:
             kind, data = self._line.receive()
-            if kind == b"r":
+            if kind == Tag.RETURN:
                 return pickle.loads(data)
-            if kind == b"a":
+            if kind == Tag.CALLS_AHEAD:
                 self._call_ahead(*pickle.loads(data))
             else:
-                self._reply(partial(self._answer, data, copies_back=kind == b"m"))
+                self._reply(partial(self._answer, data, copies_back=kind == Tag.CALL))
 
     def _call_ahead(self, function: Callable[..., Any], calls: list[bytes]) -> None:
         self._queue.extend(calls)
@@ -72,18 +75,18 @@ class Server:
             self._result = None  # It may take much of the memory that the next call needs.
             self._result = function(*pickle.loads(self._queue.popleft()))
             if digest := digest_if_large(self._result):
-                return b"d", values.encode(digest)
+                return Tag.DIGEST, values.encode(digest)
             return self._message(self._result)
 
-        while self._queue and self._reply(call) == b"v":
+        while self._queue and self._reply(call) == Tag.VALUE:
             pass
 
-    def _reply(self, work: Callable[[], Message]) -> bytes:
-        """Send its answer, or its error. Returns the letter that was sent."""
+    def _reply(self, work: Callable[[], Message]) -> Tag:
+        """Send its answer, or its error. Returns the tag that was sent."""
         try:
             kind, data = work()
         except BaseException as error:
-            kind, data = b"e", values.encode(self._error(error))
+            kind, data = Tag.ERROR, values.encode(self._error(error))
         self._line.send(kind, data)
         return kind
 
@@ -92,19 +95,23 @@ class Server:
         given = [*arguments, *keywords.values()] if copies_back else []
         before = list(map(_state, given))
         try:
-            value = (_OPERATIONS.get(name) or getattr(self, name))(*arguments, **keywords)
+            value = self._operation(name, arguments)(*arguments, **keywords)
         finally:
             for index, each in enumerate(given):
                 if before[index] != _state(each):
-                    self._line.send(b"m", values.encode((index, self._node(each))))
+                    self._line.send(Tag.CHANGED_ARGUMENT, values.encode((index, self._node(each))))
         for index, each in enumerate(given):
             if each is value and before[index]:
-                return b"n", values.encode(("argument", index))
+                return Tag.NODE, values.encode(("argument", index))
         return self._message(value)
+
+    def _operation(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        owner = type(arguments[0]) if name.startswith("__") else self
+        return _OPERATIONS.get(name) or getattr(owner, name)
 
     def _message(self, value: object) -> Message:
         node = self._node(value)
-        return (b"v", node[1]) if node[0] == "data" else (b"n", values.encode(node))
+        return (Tag.VALUE, node[1]) if node[0] == "data" else (Tag.NODE, values.encode(node))
 
     def result(self) -> object:
         return self._result
@@ -115,33 +122,34 @@ class Server:
         return function, {name: names[name] for name in wanted if name in names}
 
     def _node(self, value: Any, depth: int = 0) -> Node:
-        kind = type(value)
+        kind: Any = type(value)
         base = next((each for each in BASES.values() if isinstance(value, each)), None)
         if kind in _EXACT or not base or kind.__module__ == "numpy":
             with suppress(TypeError, ValueError):
                 return "data", values.encode(value)
         if base and depth < _DEEPEST:
             if kind is not base:  # Such as a `Counter`. It compares as a dict, and has its methods.
-                return "derived", self._keep(value), self._node(base(value), depth + 1)
+                plain = self._node(base(value), depth + 1)
+                return "derived", self._keep(value), plain, _description(kind)
             if base in (dict, *COLLECTIONS.values()):
                 items = value.items() if base is dict else value
                 return base.__name__, [self._node(item, depth + 1) for item in items]
         if isinstance(value, type) and issubclass(value, BaseException):
             parent = self._node(value.__base__) if value is not BaseException else ()
-            if value.__module__.partition(".")[0] in sys.stdlib_module_names:
-                return "standard", value.__module__, value.__name__, parent
+            if _is_standard(value):
+                return "standard", _path(value), parent
             return "exception", self._keep(value), value.__name__, parent
         if kind is range:
             return "range", [value.start, value.stop, value.step], None
-        has_equality = any("__eq__" in vars(each) for each in kind.__mro__[:-1])
-        return "object", self._keep(value), kind.__name__, self._keep(kind), has_equality
+        return "object", self._keep(value), self._keep(kind), _description(kind), _hash(value)
 
     def _error(self, error: BaseException) -> tuple[Node, Node, str]:
-        """Its class, its arguments, and its traceback without our frames."""
+        """Its class; its arguments, attributes and text; and its traceback without our frames."""
         report = traceback.TracebackException.from_exception(error, limit=-8)
         ours = os.path.dirname(__file__)
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
-        return self._node(type(error)), self._node(error.args), "".join(report.format())
+        content = error.args, vars(error), str(report)
+        return self._node(type(error)), self._node(content), "".join(report.format())
 
     def _keep(self, value: object) -> int:
         self._objects[id(value)] = value
@@ -149,7 +157,9 @@ class Server:
 
     def resolve(self, kind: str, number: int) -> Any:
         def callback(*arguments: object, **keywords: object) -> Any:
-            self._line.send(b"c", values.encode((number, self._node((arguments, keywords)))))
+            self._line.send(
+                Tag.CALLBACK, values.encode((number, self._node((arguments, keywords))))
+            )
             is_raised, value = self._await_return()
             if is_raised:
                 raise value
@@ -163,6 +173,29 @@ class Server:
 def resolve(kind: str, number: int) -> Any:
     """The tests' pickles call this for each handle, and for each function of theirs."""
     return _servers[0].resolve(kind, number)
+
+
+@cache
+def _description(kind: Any) -> tuple[str, str, str]:
+    """Its name, its special methods, and its nearest ancestor in the standard library."""
+    members = {name: x for each in kind.__mro__[-2::-1] for name, x in vars(each).items()}
+    specials = [name for name in members if name.startswith("__") and members[name] is not None]
+    return kind.__name__, " ".join(specials), _path(next(filter(_is_standard, kind.__mro__)))
+
+
+def _is_standard(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in sys.stdlib_module_names
+
+
+def _path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}"
+
+
+def _hash(value: object) -> int | None:
+    try:
+        return hash(value)
+    except Exception:
+        return None
 
 
 def _state(value: Any) -> bytes:
