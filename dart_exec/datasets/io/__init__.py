@@ -1,1 +1,1 @@
-"""Reads files of rows and notebooks, and writes outputs that can be resumed."""
+"""Reads files of rows and notebooks, and finds what their columns hold."""

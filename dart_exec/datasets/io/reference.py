@@ -77,8 +77,9 @@ class ReferenceReader:
                 continue
 
     def read(self, row: Row) -> RowReference:
-        # Some files keep the options in the question, and the right one's letter in this column.
-        for path in beside(row, self.column, ["choice_answer"]):
+        # Some files keep the options in the question, and the letter of `answer` in this column.
+        letter_columns = ["choice_answer"] if name_of(self.column) == "answer" else []
+        for path in beside(row, self.column, letter_columns):
             if _LETTERS.fullmatch(letter := str(value_at(row.data, path)).strip()):
                 with suppress(InputError):
                     text = without_label(letter, self._answers(row)[0])

@@ -145,6 +145,7 @@ def test_a_number_beside_options_may_be_the_value():
         ({"prompt": "Q", "choices": PETS, "reward_model": {"ground_truth": 0}}, None, ["A"]),
         ({"choices": {"label": ["1", "2", "3"], "text": PETS}, "answerKey": "2"}, None, ["B"]),
         ({"answer": "-2", "choice_answer": "A"}, None, ["A"]),
+        ({"answer": "-2", "choice_answer": "A", "fixed": "3"}, "fixed", ["3"]),
         ({"answer": "-2", "choice_answer": ""}, None, ["-2"]),
         ({"answer": [0, 5]}, "answer:vector", [r"\begin{pmatrix} 0 & 5 \end{pmatrix}"]),
         (
