@@ -17,6 +17,7 @@ from ..grading.prose import prose_of
 from ..result import CellResult
 from ..rollouts.backends.base import Backend
 from ..rollouts.backends.endpoint import make_client
+from ..rollouts.backends.figures import user_message
 from ..rollouts.backends.remote import BareChatBackend, ChatBackend, CompletionsBackend
 from ..rollouts.backends.responses import BareResponsesBackend, ChatOrResponses, ResponsesBackend
 from ..rollouts.loop import RolloutLoop
@@ -149,7 +150,11 @@ class Solver:
 
     def messages(self, values: Asked, rollout: Rollout) -> Messages:
         """The question and the response as chat messages, without our few-shot examples."""
-        return [*self._opening(values), *response_of(rollout)]
+        response = response_of(rollout)
+        if self.api == "chat":  # Here the figures of an output are only in its segment.
+            pairs = zip(response, rollout.segments, strict=True)
+            response = [user_message(s.text, s.images) if s.images else m for m, s in pairs]
+        return [*self._opening(values), *response]
 
     def answer(self, rollout: Rollout) -> Found:
         return answer_of(rollout, self.cfg, self.api == "tools", self.strict)

@@ -7,8 +7,9 @@ import re
 
 import pytest
 from engines import Engine, calling, function_call, response, saying
-from support import cell
+from support import cell, command, write_rows
 
+import dart_exec
 from dart_exec import ChatBackend, CodeExecCfg, Executor, ResponsesBackend, RolloutLoop
 
 pytest.importorskip("PIL")
@@ -141,3 +142,19 @@ def test_a_continued_message_cannot_carry_figures_and_says_so_once(executor, cap
         loop = RolloutLoop(ChatBackend(client, "m", continue_reply=True), executor)
         assert all(loop.run("Q").results[0].images for _ in range(2))
     assert (figures_in(engine.requests), caplog.text.count("cannot send to the model")) == ((), 1)
+
+
+@pytest.mark.parametrize("flag", ["--chat", "--tools"])
+def test_a_figure_that_the_model_saw_is_on_the_runs_page(tmp_path, flag):
+    file, run = write_rows(tmp_path / "in.jsonl", [{"question": "Q"}]), tmp_path / "run.jsonl"
+    (config := tmp_path / "config.yaml").write_text("max_image_bytes: 100000")
+    engine = Engine(lambda body: painter(body | {"messages": engine.requests}))
+    with engine.serving():
+        command(
+            "solve", file, flag, "-c", config, "-o", run, "--model", "m", "--base-url", engine.url
+        )
+    dart_exec.view(run, tmp_path / "run.html")
+    [figure] = figures_in(engine.requests[-1])
+    assert base64.b64encode(figure).decode() in (tmp_path / "run.html").read_text().replace(
+        "\\/", "/"
+    )
