@@ -20,6 +20,10 @@ class Ungradable(BaseException):
     """The row's tests cannot be run rightly. A test's `except Exception` lets it pass."""
 
 
+def needs_one_process(what: str) -> Ungradable:
+    return Ungradable(f"The tests {what}. That needs the program in their own process.")
+
+
 class Suite(ABC):
     """Runs the cases of one row."""
 

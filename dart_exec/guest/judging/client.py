@@ -8,19 +8,18 @@ import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from types import FunctionType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
 
 from .. import values
 from ..linux import libc
 from . import surroundings
-from .cases import Ungradable, fork_apart, how_it_ended, last_line
-from .handles import Handle, handle_class, posing_as, standard_class
+from .cases import Ungradable, fork_apart, how_it_ended, last_line, needs_one_process
+from .handles import Handle, Standing, derived_class, handle_class, promote, standard_class
 from .line import Line, Tag
-from .server import BASES, COLLECTIONS, Node, Server, resolve
+from .server import COLLECTIONS, DATA_CLASSES, IMMUTABLE, MAPPINGS, Node, Server, resolve
 
 _SET_DUMPABLE = 4
-_WATCHED_ATTRIBUTES = 8
 
 
 class ProgramFailed(BaseException):
@@ -37,6 +36,8 @@ class Program:
     Attributes:
         fault: What has made the current case unsound, in case a test has caught it.
         has_ended: Whether the process is gone, or can no longer be understood.
+        watches_results: Whether to watch the results of calls, and not only attributes.
+        may_stop: Whether the tests name `StopIteration`, and so may expect it of any call.
     """
 
     def __init__(self) -> None:
@@ -54,22 +55,20 @@ class Program:
         self._known: dict[int, Any] = {}
         self._numbers: dict[int, int] = {}
         self._classes: dict[int, type[Handle]] = {}
-        self._named: set[int] = set()
         self._surroundings = surroundings.current()
-        self._watched = deque[tuple[object, bytes]](maxlen=_WATCHED_ATTRIBUTES)
-        """The latest attributes that arrived as copies, each with its pickle at that time."""
+        self._watched: list[tuple[object, bytes]] = []
+        """Copies of the program's data, each with its pickle from when it arrived."""
         self._n_queued, self._is_calling = 0, False
         self.fault: ProgramFailed | Ungradable | None = None
-        self.has_ended, self.n_calls = False, 0
+        self.has_ended = self.was_used = self.watches_results = self.may_stop = False
 
     def load(self, entry: str | None, wanted: list[str], **source: Any) -> tuple[Any, Any]:
         """Run the program. Returns its function `entry`, and those of `wanted` that it defines."""
         match self._exchange(Tag.QUESTION, "load", (entry, wanted), source):
             case function, dict(found):
                 names = {name: found[name] for name in wanted if name in found}
-                asked = names | {entry: function} if entry else names
-                classes = (each for name, each in asked.items() if name[0].isupper())
-                self._named = {self._numbers.get(id(each), 0) for each in classes}
+                for each in (function, *names.values()):
+                    promote(each, Standing.USED)
                 return function, names
         self._lose()
 
@@ -80,8 +79,13 @@ class Program:
         """Call it as a test does, and repeat here what it did to its arguments."""
         if (sys.stdin, sys.stdout, sys.stderr) != (sys.__stdin__, self._nowhere, self._nowhere):
             self.refuse("replace a standard stream")
-        self.n_calls += 1
-        return self._exchange(Tag.CALL, "call", (function, *arguments), keywords)
+        self.was_used = True
+        value = self._exchange(Tag.CALL, "call", (function, *arguments), keywords)
+        if isinstance(function, type):
+            promote(value, Standing.MADE)
+        if self.watches_results and not any(value is each for each in arguments):
+            self._watch(value)
+        return value
 
     def call_first(self, function: Handle, calls: Collection[bytes]) -> Any:
         """The result for the first of these pickled arguments. The others must be asked for next.
@@ -97,38 +101,40 @@ class Program:
         return self._answer("ahead", [])
 
     def attribute(self, owner: object, name: str) -> Any:
+        if name == "__bases__":
+            self.refuse("check one of the program's classes against their own")
         if name.startswith("__") and name not in ("__name__", "__doc__"):  # Such as `__array__`.
             raise AttributeError(name)
-        value = self.ask("getattr", owner, name)
+        self.was_used = True
+        self._watch(value := self.ask("getattr", owner, name))
+        return value
+
+    def check_copies(self) -> None:
+        """Refuse if the tests have changed a copy, since the original may be shared or kept."""
+        if any(self._pickled(value) != pickled for value, pickled in self._watched):
+            self.refuse("change the program's data in place")
+
+    def _watch(self, value: object) -> None:
         if not isinstance(value, Handle | int | float | str | bytes | None):
             self._watched.append((value, self._pickled(value)))
-        return value
 
     def type_of(self, value: object) -> Any:
         """What `type` would give if the program's objects were here."""
-        own = type(value)
-        if own.__module__ != Handle.__module__ or not self.holds(value):
+        own, known = type(value), value.__class__
+        if not self.holds(value):
             return own
-        known = value.__class__
         is_standard = known is not own and known.__name__ == own.__name__
         return known if is_standard else self.ask("type", value)
 
     def holds(self, value: object) -> bool:
         return id(value) in self._numbers
 
-    def is_named(self, handle: object) -> bool:
-        """Whether it, or its class, is what the tests ask for by a name with a capital."""
-        is_instance = any(type(handle) is self._classes.get(number) for number in self._named)
-        return is_instance or self._numbers.get(id(handle)) in self._named
-
     def refuse(self, what: str) -> NoReturn:
-        self._fail(Ungradable(f"The tests {what}, which needs the program in their process."))
+        self._fail(needs_one_process(what))
 
     def _exchange(
         self, kind: Tag, operation: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
-        if any(self._pickled(value) != pickled for value, pickled in self._watched):
-            self.refuse("change an attribute's data in place")
         before, self._surroundings = self._surroundings, surroundings.current()
         if changed := {name: x for name, x in self._surroundings.items() if x != before[name]}:
             self._exchange(Tag.QUESTION, "adopt", (), changed)
@@ -150,7 +156,8 @@ class Program:
                     case Tag.NODE, node:
                         return self._rebuilt(node)
                     case Tag.CHANGED_ARGUMENT, (int(index), node):
-                        _update(given[index], self._rebuilt(node))
+                        if not _update(given[index], self._rebuilt(node)):
+                            self.refuse(f"pass a {type(given[index]).__name__} that is changed")
                         continue
                     case Tag.CALLBACK, (int(number), node):
                         passed, named = self._rebuilt(node)
@@ -188,54 +195,56 @@ class Program:
         pickler.dump(value)
         return data.getvalue()
 
-    def _refer(self, value: Any) -> tuple[str, int] | None:
+    def _refer(self, value: Any) -> tuple[Any, ...] | None:
         if self.holds(value):
             return "object", self._numbers[id(value)]
-        is_own = isinstance(value, FunctionType) and value.__module__ not in sys.modules
-        if (is_iterator := isinstance(value, Iterator)) or is_own:
-            self._callbacks.append(partial(next, value) if is_iterator else value)
-            return "iterator" if is_iterator else "function", len(self._callbacks) - 1
-        return None
+        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            self._callbacks.append(partial(next, value))
+            return "iterator", len(self._callbacks) - 1
+        if not _runs_here(value):
+            return None
+        if value not in self._callbacks:  # The program may compare it with one that it has kept.
+            self._callbacks.append(value)
+        return "function", self._callbacks.index(value), value.__name__, value.__doc__
 
     def _rebuilt(self, node: Node) -> Any:
         match node:
             case "data", bytes(data):
                 return values.decode(data)
-            case "dict", list(items):
-                return dict(map(self._rebuilt, items))
+            case str(tag), list(items) if tag in MAPPINGS:
+                return MAPPINGS[tag](dict(map(self._rebuilt, items)))
             case str(tag), list(items):
                 return COLLECTIONS[tag](map(self._rebuilt, items))
             case "range", [int(start), int(stop), int(step)], _:
                 return range(start, stop, step)
-            case "standard", str(path), base:
+            case "standard", str(path), list(parents):
                 known = standard_class(path)
-                return known if known and issubclass(known, BaseException) else self._rebuilt(base)
-            case "object" | "exception", int(number), *_ if number in self._known:
+                is_safe = known and (known in DATA_CLASSES or issubclass(known, BaseException))
+                return known if is_safe else self._rebuilt(parents[0])
+            case "object" | "exception" | "derived", int(number), *_ if number in self._known:
+                promote(self._known[number], Standing.RETURNED)
                 return self._known[number]
             case "object", int(number), int(kind), description, int() | None as hash_:
                 if kind not in self._classes:
                     self._classes[kind] = handle_class(self, *description)
                 vars(handle := self._classes[kind]())["_hash"] = hash_
                 return self._remember(number, handle)
-            case "exception", int(number), str(name), base:
-                if issubclass(parent := self._rebuilt(base), BaseException):
-                    return self._remember(number, type(name, (parent,), {"__str__": _text_of}))
-            case "derived", int(number), base, (str(name), _, str(ancestor)):
-                if type(plain := self._rebuilt(base)) in BASES.values():
-                    return self._derived(number, plain, name, ancestor)
+            case "exception", int(number), str(name), list(parents):
+                bases = tuple(map(self._rebuilt, parents))
+                if bases and all(issubclass(each, BaseException) for each in bases):
+                    return self._remember(number, self._error_class(name, bases))
+            case "derived", int(number), str(name), base:
+                if type(plain := self._rebuilt(base)) in IMMUTABLE:
+                    return self._remember(number, derived_class(self, name, type(plain))(plain))
         raise ValueError
 
-    def _derived(self, number: int, plain: Any, name: str, ancestor: str) -> Any:
-        """A copy that compares as `plain`, and asks the program for what that lacks."""
-        members = posing_as(ancestor) | {
-            "__module__": Handle.__module__,
-            "__getattr__": lambda own, name: self.attribute(own, name),
-            "__missing__": lambda own, key: self.ask("__getitem__", own, key),
+    def _error_class(self, name: str, bases: tuple[type, ...]) -> type:
+        members = {
+            "__init__": lambda *_, **__: self.refuse(f"make the program's {name} themselves"),
+            "__str__": lambda error: vars(error)["program_text"],
+            "__getattr__": lambda error, name: self.attribute(vars(error)["program_error"], name),
         }
-        derived = type(name, (type(plain),), members)(plain)
-        self._known[id(derived)] = derived  # Keep it, so that its id stays its own.
-        self._numbers[id(derived)] = number
-        return derived
+        return type(name, bases, members)
 
     def _remember(self, number: int, value: object) -> Any:
         self._known[number], self._numbers[id(value)] = value, number
@@ -244,15 +253,16 @@ class Program:
     def _error(self, kind_node: Node, content: Node, text: str, operation: str) -> BaseException:
         kind = self._rebuilt(kind_node)
         # An exit would end the tests, and a StopIteration their loop over a `map` of the function.
-        is_end = issubclass(kind, StopIteration | StopAsyncIteration) and operation != "__next__"
+        may_stop = self.may_stop or operation == "__next__"
+        is_end = issubclass(kind, StopIteration | StopAsyncIteration) and not may_stop
         is_skip = kind.__module__.startswith(("unittest", "_pytest"))
         if is_end or is_skip or not issubclass(kind, Exception):
             self._fail(ProgramFailed(text))
-        arguments, attributes, said = self._rebuilt(content)
-        error: Exception = kind.__new__(kind, *arguments)  # This gives an `OSError` its `errno`.
-        error.args = tuple(arguments)
+        arguments, attributes, said, handle = self._rebuilt(content)
+        error: Exception = kind.__new__(kind, *arguments)
+        error.args = error.args or tuple(arguments)
         vars(error).update({name: attributes[name] for name in attributes if name[:2] != "__"})
-        vars(error).update(program_text=str(said), program_traceback=text)
+        vars(error).update(program_error=handle, program_text=str(said), program_traceback=text)
         return error
 
     def _lose(self) -> NoReturn:
@@ -270,16 +280,18 @@ class Program:
 class _Pickler(pickle.Pickler):
     """`reducer_override` is not called for plain data, which therefore stays quick to send."""
 
-    refer: Callable[[Any], tuple[str, int] | None]
+    refer: Callable[[Any], tuple[Any, ...] | None]
 
     def reducer_override(self, value: Any) -> Any:
         reference = None if value is resolve else self.refer(value)
         return (resolve, reference) if reference else NotImplemented
 
 
-def _text_of(error: BaseException) -> str:
-    """The program's own class may have a `__str__`. The tests may also make such an error."""
-    return vars(error).get("program_text") or BaseException.__str__(error)
+def _runs_here(value: object) -> bool:
+    """Whether it is a function of the tests', or a method of one of their objects."""
+    if isinstance(value, MethodType | BuiltinMethodType):
+        return not isinstance(value.__self__, type | ModuleType | None)
+    return isinstance(value, FunctionType) and value.__module__ not in sys.modules
 
 
 def _outcome_of(callback: Callable[[], Any]) -> tuple[bool, Any]:
@@ -290,12 +302,21 @@ def _outcome_of(callback: Callable[[], Any]) -> tuple[bool, Any]:
         return True, error if is_builtin else RuntimeError(last_line(error))
 
 
-def _update(own: Any, changed: Any) -> None:
+def _update(own: Any, changed: Any) -> bool:
+    """Make an argument like the program's copy of it. Returns False if that cannot be done."""
+    package = type(own).__module__.partition(".")[0]
+    if isinstance(own, Handle) or isinstance(changed, Handle):
+        return False
     if isinstance(own, dict | set):
         own.clear()
         own.update(changed)
     elif isinstance(own, list | deque | bytearray):
         own.clear()
         own.extend(changed)
-    elif not isinstance(own, Handle):
+    elif package == "pandas":
+        own.__init__(changed)
+    elif package == "numpy":
         own[:] = changed
+    else:
+        return False
+    return True

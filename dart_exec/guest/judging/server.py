@@ -6,7 +6,7 @@ import os
 import pickle
 import sys
 import traceback
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -23,8 +23,10 @@ Node = tuple[Any, ...]
 Message = tuple[Tag, bytes]
 
 COLLECTIONS: dict[str, Any] = {x.__name__: x for x in (list, tuple, set, frozenset, deque)}
-BASES: dict[str, Any] = {x.__name__: x for x in (int, float, str, bytes, dict)} | COLLECTIONS
-_EXACT = {*BASES.values(), bool, type(None)}
+MAPPINGS: dict[str, Any] = {x.__name__: x for x in (dict, Counter, OrderedDict)}
+IMMUTABLE = (int, float, str, bytes, tuple, frozenset)
+_MUTABLE = (list, dict, set, deque)
+DATA_CLASSES = (*IMMUTABLE, *_MUTABLE, bool, complex)
 _DEEPEST = 20
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "getattr": getattr,
@@ -47,6 +49,7 @@ class Server:
     def __init__(self, line: Line) -> None:
         self._line = line
         self._objects: dict[int, Any] = {}
+        self._callbacks: dict[int, Callable[..., Any]] = {}
         self._queue = deque[bytes]()
         self._result: object = None
 
@@ -93,17 +96,27 @@ class Server:
     def _answer(self, data: bytes, *, copies_back: bool) -> Message:
         name, arguments, keywords = pickle.loads(data)
         given = [*arguments, *keywords.values()] if copies_back else []
-        before = list(map(_state, given))
+        before = list(map(self._state, given))
         try:
             value = self._operation(name, arguments)(*arguments, **keywords)
         finally:
             for index, each in enumerate(given):
-                if before[index] != _state(each):
-                    self._line.send(Tag.CHANGED_ARGUMENT, values.encode((index, self._node(each))))
+                if before[index] and before[index] != self._state(each):
+                    node = self._node(self.plain(each) if type(each) is defaultdict else each)
+                    self._line.send(Tag.CHANGED_ARGUMENT, values.encode((index, node)))
         for index, each in enumerate(given):
             if each is value and before[index]:
                 return Tag.NODE, values.encode(("argument", index))
         return self._message(value)
+
+    def _state(self, value: Any) -> bytes:
+        """Something that differs after a call has changed this copy of the tests' value."""
+        if id(value) in self._objects or isinstance(value, int | float | str) or callable(value):
+            return b""
+        try:
+            return pickle.dumps(value)
+        except Exception:  # If it holds one of the program's objects, take it to have changed.
+            return os.urandom(8) if isinstance(value, _MUTABLE) else b""
 
     def _operation(self, name: str, arguments: tuple[Any, ...]) -> Any:
         owner = type(arguments[0]) if name.startswith("__") else self
@@ -121,41 +134,56 @@ class Server:
         function = sources.function_named(entry, names) if entry else None
         return function, {name: names[name] for name in wanted if name in names}
 
+    def plain(self, value: Any) -> object:
+        """The content of a subclass's instance, whatever methods that overrides."""
+        base: Any = next(each for each in (*IMMUTABLE, *_MUTABLE) if isinstance(value, each))
+        if hasattr(base, "__getnewargs__"):
+            return base.__getnewargs__(value)[0]
+        return base(dict.items(value) if base is dict else base.__iter__(value))
+
     def _node(self, value: Any, depth: int = 0) -> Node:
         kind: Any = type(value)
-        base = next((each for each in BASES.values() if isinstance(value, each)), None)
-        if kind in _EXACT or not base or kind.__module__ == "numpy":
+        is_derived = isinstance(value, IMMUTABLE + _MUTABLE) and kind.__module__ != "builtins"
+        if not is_derived or kind is deque or kind.__module__ == "numpy":
             with suppress(TypeError, ValueError):
                 return "data", values.encode(value)
-        if base and depth < _DEEPEST:
-            if kind is not base:  # Such as a `Counter`. It compares as a dict, and has its methods.
-                plain = self._node(base(value), depth + 1)
-                return "derived", self._keep(value), plain, _description(kind)
-            if base in (dict, *COLLECTIONS.values()):
-                items = value.items() if base is dict else value
-                return base.__name__, [self._node(item, depth + 1) for item in items]
+        if depth < _DEEPEST:
+            if kind in MAPPINGS.values():
+                return kind.__name__, [self._node(item, depth + 1) for item in value.items()]
+            if kind in COLLECTIONS.values():
+                return kind.__name__, [self._node(item, depth + 1) for item in value]
+            if is_derived and isinstance(value, IMMUTABLE):
+                plain = self._node(self.plain(value), depth + 1)
+                return "derived", self._keep(value), kind.__name__, plain
         if isinstance(value, type) and issubclass(value, BaseException):
-            parent = self._node(value.__base__) if value is not BaseException else ()
+            parents = [self._node(x) for x in value.__bases__ if issubclass(x, BaseException)]
             if _is_standard(value):
-                return "standard", _path(value), parent
-            return "exception", self._keep(value), value.__name__, parent
+                return "standard", _path(value), parents[:1]
+            return "exception", self._keep(value), value.__name__, parents
+        if kind is type and value in DATA_CLASSES:
+            return "standard", _path(value), []
         if kind is range:
             return "range", [value.start, value.stop, value.step], None
         return "object", self._keep(value), self._keep(kind), _description(kind), _hash(value)
 
     def _error(self, error: BaseException) -> tuple[Node, Node, str]:
-        """Its class; its arguments, attributes and text; and its traceback without our frames."""
+        """Its class, its content, and its traceback without our frames."""
         report = traceback.TracebackException.from_exception(error, limit=-8)
         ours = os.path.dirname(__file__)
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
-        content = error.args, vars(error), str(report)
+        # These arguments have an `OSError`'s file names too.
+        arguments = OSError.__reduce__(error)[1] if isinstance(error, OSError) else error.args
+        content = arguments, vars(error), str(report), error
         return self._node(type(error)), self._node(content), "".join(report.format())
 
     def _keep(self, value: object) -> int:
         self._objects[id(value)] = value
         return id(value)
 
-    def resolve(self, kind: str, number: int) -> Any:
+    def resolve(self, kind: str, number: int, name: str = "", doc: str | None = None) -> Any:
+        if kind == "object":
+            return self._objects[number]
+
         def callback(*arguments: object, **keywords: object) -> Any:
             self._line.send(
                 Tag.CALLBACK, values.encode((number, self._node((arguments, keywords))))
@@ -165,22 +193,24 @@ class Server:
                 raise value
             return value
 
-        if kind == "object":
-            return self._objects[number]
-        return callback if kind == "function" else iter(callback, object())
+        if kind == "iterator":
+            return iter(callback, object())
+        callback.__name__, callback.__doc__ = name, doc
+        return self._callbacks.setdefault(number, callback)
 
 
-def resolve(kind: str, number: int) -> Any:
+def resolve(*reference: Any) -> Any:
     """The tests' pickles call this for each handle, and for each function of theirs."""
-    return _servers[0].resolve(kind, number)
+    return _servers[0].resolve(*reference)
 
 
 @cache
-def _description(kind: Any) -> tuple[str, str, str]:
-    """Its name, its special methods, and its nearest ancestor in the standard library."""
+def _description(kind: Any) -> tuple[str, str, str, bool]:
+    """Its name and special methods, its nearest standard ancestor, and if the program wrote it."""
     members = {name: x for each in kind.__mro__[-2::-1] for name, x in vars(each).items()}
     specials = [name for name in members if name.startswith("__") and members[name] is not None]
-    return kind.__name__, " ".join(specials), _path(next(filter(_is_standard, kind.__mro__)))
+    ancestor = next(filter(_is_standard, kind.__mro__))
+    return kind.__name__, " ".join(specials), _path(ancestor), kind.__module__ == sources.MODULE
 
 
 def _is_standard(kind: type) -> bool:
@@ -196,15 +226,3 @@ def _hash(value: object) -> int | None:
         return hash(value)
     except Exception:
         return None
-
-
-def _state(value: Any) -> bytes:
-    """Something that differs after a call has changed the value. Empty if none can."""
-    package = type(value).__module__.partition(".")[0]
-    is_container = isinstance(value, list | dict | set | deque | bytearray)
-    if not (package == "numpy" or (is_container and package in ("builtins", "collections"))):
-        return b""
-    try:
-        return pickle.dumps(value)
-    except Exception:  # It holds one of the program's objects, so take it to have changed.
-        return os.urandom(8)

@@ -11,7 +11,7 @@ import typing
 from contextlib import suppress
 from typing import Any
 
-PROGRAM = "<program>"
+PROGRAM, MODULE = "<program>", "solution"
 
 # What LeetCode has imported before a solution runs. Its starter code relies on that.
 _USUAL_MODULES = (
@@ -38,7 +38,7 @@ def load(
     program: str, prompt: str = "", starter: str = "", *, is_like_leetcode: bool = False
 ) -> dict[str, Any]:
     """Run it under another name than `__main__`, so that a demonstration there is skipped."""
-    names = vars(sys.modules.setdefault("solution", types.ModuleType("solution")))
+    names = vars(sys.modules.setdefault(MODULE, types.ModuleType(MODULE)))
     if is_like_leetcode:
         names.update(_usual_names(program))
         sys.setrecursionlimit(_LEETCODES_RECURSION)

@@ -37,9 +37,12 @@ class Statements(FunctionSuite):
         self._wanted = sorted(free - self._names.keys() - vars(builtins).keys())
         if entry and self._wanted:  # It may be the tests' helper, which the program must not give.
             raise Ungradable(f"The tests use {self._wanted[0]}, which the row does not define.")
-        survey.check_judge_is_own(nodes, self._wanted)
+        survey.check_program_cannot_judge(nodes, self._wanted)
         if survey.only_asks_for_types(nodes):
             self._names.setdefault("type", self.program.type_of)
+        self.program.watches_results = survey.changes_data(nodes)
+        self.program.may_stop = "StopIteration" in free
+        self._variables = set(self._wanted) - survey.called(nodes)
         self._sets_seed = survey.sets_seed(nodes)
         self._entry = entry or (None if self._wanted else survey.builtin_under_test(trees[1:]))
         self._set_up, self._source, self._last = set_up, source, tests[-1]
@@ -58,7 +61,11 @@ class Statements(FunctionSuite):
         function, names = self.program.load(self._entry, self._wanted, **self._source)
         self._names |= names | {self._entry or "": function, "__candidate__": function}
         self._generators = self._sets_seed and self.program.ask("generators")
-        exec(compiled(self._set_up, "<set-up>"), self._names)
+        for name in self._variables & names.keys():
+            if not self.program.holds(names[name]):
+                self.program.refuse(f"read the program's variable {name}")
+        if self._set_up:
+            exec(compiled(self._set_up, "<set-up>"), self._names)
         return PASSED
 
     def check(self, case: str) -> Result:
@@ -69,7 +76,9 @@ class Statements(FunctionSuite):
             if can_ask and self._generators != self.program.ask("generators"):
                 self.program.refuse("seed a generator from which the program draws")
             raise
-        if case == self._last and not self.program.n_calls:
+        finally:
+            self.program.check_copies()
+        if case == self._last and not self.program.was_used:
             raise Ungradable("The tests never call the program.")
         return PASSED
 

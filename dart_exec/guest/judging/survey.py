@@ -4,17 +4,17 @@ import ast
 import builtins
 import importlib
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from .cases import Ungradable
+from .cases import Ungradable, needs_one_process
 from .handles import SPECIAL_NAMES
 
 # The standard modules that work the same whichever process the program is in. Others, such as
 # `warnings`, `threading` and `inspect`, watch or steer code that runs in their own.
 _MODULES = (
     "__future__ abc array ast base64 binascii bisect builtins calendar cmath codecs collections"
-    " colorsys configparser contextlib copy csv dataclasses datetime decimal difflib email enum"
+    " colorsys configparser contextlib copy csv datetime decimal difflib email enum"
     " filecmp fnmatch fractions functools glob graphlib gzip hashlib heapq hmac html io ipaddress"
     " itertools json keyword math numbers operator os pathlib pickle pprint random re secrets shlex"
     " shutil sqlite3 statistics string struct sys tarfile tempfile textwrap time timeit traceback"
@@ -23,8 +23,15 @@ _MODULES = (
 # The parts of those modules, and of pytest, that do watch or steer.
 _INTRUSIVE = {
     *("mock", "assertWarns", "assertWarnsRegex", "assertLogs", "assertNoLogs", "warns"),
-    "IsolatedAsyncioTestCase",
+    *("IsolatedAsyncioTestCase", "main", "TestProgram"),
 }
+_CHANGING = {*dir(list), *dir(dict), *dir(set)} - {
+    *dir(tuple),
+    *dir(frozenset),
+    *dir(Mapping),
+    "sort",
+}
+"""The methods that change a container. To sort a result is only a way to compare it."""
 _SPECIAL = {*SPECIAL_NAMES, "__name__", "__doc__", "__init__", "__ne__"}
 
 
@@ -44,13 +51,17 @@ def check_can_run_apart(nodes: list[ast.AST]) -> None:
     for node in nodes:
         match node:
             case ast.Attribute(owner, _, ast.Store()) if _root(owner) in modules:
-                raise _too_close(f"change {ast.unparse(node)}")
+                raise needs_one_process(f"change {ast.unparse(node)}")
             case ast.Attribute(attr=name) if name in _INTRUSIVE:
-                raise _too_close(f"use {name}")
+                raise needs_one_process(f"use {name}")
             case ast.Attribute(attr=name) if name[:2] == name[-2:] == "__" and name not in _SPECIAL:
-                raise _too_close(f"use {name}")
-            case ast.Call(ast.Name("vars"), [_]):
-                raise _too_close("use vars")
+                raise needs_one_process(f"use {name}")
+            case ast.Call(ast.Name("vars" | "id" as name), [_]) | ast.Name("SystemExit" as name):
+                raise needs_one_process(f"use {name}")
+            case ast.Compare(ast.Subscript(), [ast.Is() | ast.IsNot()], [ast.Subscript()]):
+                raise needs_one_process("check whether data is shared")
+            case ast.If(ast.Compare(ast.Name("__name__"))) if "assert" in ast.unparse(node):
+                raise Ungradable("Some assertions would be skipped: the tests are not `__main__`.")
 
 
 def imported(path: str) -> Any:
@@ -58,31 +69,43 @@ def imported(path: str) -> Any:
     name, *parts = path.split(".")
     is_allowed = name in _MODULES.split() or name not in (*sys.stdlib_module_names, "mock")
     if not is_allowed or _INTRUSIVE.intersection(parts):
-        raise _too_close(f"use {path}")
+        raise needs_one_process(f"use {path}")
     try:
         return importlib.import_module(name)
     except ImportError:
         raise Ungradable(f"The tests need {name}, which is not among the `packages`.") from None
 
 
-def _too_close(what: str) -> Ungradable:
-    return Ungradable(f"The tests {what}, which needs the program in their process.")
-
-
 def _root(node: ast.expr) -> str | None:
     return _root(node.value) if isinstance(node, ast.Attribute) else getattr(node, "id", None)
 
 
-def check_judge_is_own(nodes: list[ast.AST], wanted: Collection[str]) -> None:
-    """Refuse `assert isclose(f(1), 2)` if the program would give `isclose` as well as `f`."""
-    functions = {name for name in called(nodes) if name in wanted and not name[0].isupper()}
-    for test in (node.test for node in nodes if isinstance(node, ast.Assert)):
-        match getattr(test, "operand", test):
-            case ast.Call(ast.Name(name), [_, _, *_] as given) | ast.Compare(
-                ast.Call(ast.Name(name), [_, _, *_] as given), _, [ast.Constant(bool())]
-            ) if name in functions and len(functions) > 1:
-                if any(isinstance(x, ast.Name) for each in given for x in ast.walk(each)):
-                    raise Ungradable(f"The tests rely on {name}, which the row does not define.")
+def check_program_cannot_judge(nodes: list[ast.AST], wanted: Collection[str]) -> None:
+    """Refuse tests in which the program would give a helper, or the expected value."""
+    functions = sorted(name for name in called(nodes) if name in wanted and not name[0].isupper())
+    if len(functions) > 1:
+        raise Ungradable(
+            f"The tests call {' and '.join(functions)}, and define neither. One may be their"
+            " helper, which the program must not give."
+        )
+    for node in (each for each in nodes if isinstance(each, ast.Compare)):
+        sides = [_names_in(side) & {*wanted} for side in (node.left, *node.comparators)]
+        if all(sides) and len(names := set.union(*sides)) > 1:
+            raise Ungradable(
+                f"The tests take an expected value from the program: {', '.join(sorted(names))}."
+            )
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
+def changes_data(nodes: list[ast.AST]) -> bool:
+    return any(
+        getattr(node, "attr", None) in _CHANGING
+        or (isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load))
+        for node in nodes
+    )
 
 
 def sets_seed(nodes: list[ast.AST]) -> bool:
@@ -106,7 +129,7 @@ def used_at_once(tree: ast.Module) -> set[str]:
         for node in ast.walk(statement)
     )
     statements = [x for x in tree.body if runs_code or not isinstance(x, is_definition)]
-    return {x.id for each in statements for x in ast.walk(each) if isinstance(x, ast.Name)}
+    return {name for each in statements for name in _names_in(each)}
 
 
 def free_names(nodes: list[ast.AST]) -> set[str]:

@@ -316,7 +316,7 @@ def test_a_prompts_code_is_found_in_a_chat(grader, prompt):
             None,
         ),
         ("def f(): return 0", {"entry_point": "f", "test": "def check(f): return f() == 1"}, False),
-        (ANYTHING, asserts("assert f().startswith('a')"), False),
+        (ANYTHING, asserts("assert f().startswith('a')"), None),
         (ANYTHING, asserts("assert np.allclose(f(), 1)"), False),
         ("class f: pass", asserts("assert f() - f() < 1"), False),
         (
