@@ -201,8 +201,10 @@ def test_trimming_a_full_folder_undoes_only_the_stopped_cell(open_executor):
 
 def test_trimming_keeps_older_files_that_were_rewritten_and_still_bounds_the_folder(open_executor):
     def rewrite(name, mb):
-        content = f"__import__('os').urandom(int({mb} * 2**20))"
-        return session.run(f"open({name!r}, 'wb').write({content})").status
+        # A long `write` may be stopped part of the way, and leave a file of any size.
+        code = f"import os; f = open({name!r}, 'wb', 0); f.write(os.urandom(8))"
+        grow = f"os.posix_fallocate(f.fileno(), 0, {int(mb * 2**20)})"
+        return session.run(f"{code}; {grow}; f.close()").status
 
     with open_executor(max_scratch_mb=2).session(files={"a": "old", "b": "old"}) as session:
         assert rewrite("a", 3) == "crashed"
