@@ -74,7 +74,7 @@ class Calls(FunctionSuite):
                 return is_nan or (is_number and math.isclose(got, expected, **self._close))
             case list() | tuple() if isinstance(got, type(expected)):
                 return len(got) == len(expected) and all(map(self._matches, got, expected))
-            case dict() if isinstance(got, dict) and got.keys() == expected.keys():
+            case dict() if isinstance(got, dict) and {*got} == {*expected}:
                 return all(self._matches(got[key], expected[key]) for key in expected)
         return False
 

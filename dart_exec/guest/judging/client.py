@@ -5,7 +5,7 @@ import os
 import pickle
 import socket
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -20,6 +20,8 @@ from .line import Line, Tag
 from .server import COLLECTIONS, DATA_CLASSES, IMMUTABLE, MAPPINGS, Node, Server, resolve
 
 _SET_DUMPABLE = 4
+_NO_COPY = Handle | int | float | str | bytes | None
+"""Of these, the two processes cannot have versions that differ."""
 
 
 class ProgramFailed(BaseException):
@@ -56,8 +58,9 @@ class Program:
         self._numbers: dict[int, int] = {}
         self._classes: dict[int, type[Handle]] = {}
         self._surroundings = surroundings.current()
-        self._watched: list[tuple[object, bytes]] = []
-        """Copies of the program's data, each with its pickle from when it arrived."""
+        self._watched: dict[int, tuple[Callable[[], object], object]] = {}
+        """By the id of a copy of the program's data: how to get its state, and its first one."""
+        self._capitalised: set[int] = set()
         self._n_queued, self._is_calling = 0, False
         self.fault: ProgramFailed | Ungradable | None = None
         self.has_ended = self.was_used = self.watches_results = self.may_stop = False
@@ -67,8 +70,10 @@ class Program:
         match self._exchange(Tag.QUESTION, "load", (entry, wanted), source):
             case function, dict(found):
                 names = {name: found[name] for name in wanted if name in found}
-                for each in (function, *names.values()):
+                for name, each in (names | {entry or "": function}).items():
                     promote(each, Standing.USED)
+                    if name[:1].isupper():
+                        self._capitalised.add(id(each))
                 return function, names
         self._lose()
 
@@ -82,9 +87,11 @@ class Program:
         self.was_used = True
         value = self._exchange(Tag.CALL, "call", (function, *arguments), keywords)
         if isinstance(function, type):
-            promote(value, Standing.MADE)
+            # `Find_Max(x)` may stand for a function's result, but `Stack()` is given no problem.
+            is_object = id(function) in self._capitalised and not (arguments or keywords)
+            promote(value, Standing.USED if is_object else Standing.MADE)
         if self.watches_results and not any(value is each for each in arguments):
-            self._watch(value)
+            self.watch(value, self._in_any_order)
         return value
 
     def call_first(self, function: Handle, calls: Collection[bytes]) -> Any:
@@ -106,17 +113,22 @@ class Program:
         if name.startswith("__") and name not in ("__name__", "__doc__"):  # Such as `__array__`.
             raise AttributeError(name)
         self.was_used = True
-        self._watch(value := self.ask("getattr", owner, name))
+        self.watch(value := self.ask("getattr", owner, name))
         return value
 
     def check_copies(self) -> None:
         """Refuse if the tests have changed a copy, since the original may be shared or kept."""
-        if any(self._pickled(value) != pickled for value, pickled in self._watched):
+        if any(state() != first for state, first in self._watched.values()):
             self.refuse("change the program's data in place")
 
-    def _watch(self, value: object) -> None:
-        if not isinstance(value, Handle | int | float | str | bytes | None):
-            self._watched.append((value, self._pickled(value)))
+    def watch(self, value: object, state_of: Callable[[Any], object] | None = None) -> None:
+        if not isinstance(value, _NO_COPY):
+            state = partial(state_of or self._pickled, value)
+            self._watched[id(value)] = state, state()
+
+    def _in_any_order(self, value: object) -> object:
+        """To sort a result is only a way to compare it."""
+        return sorted(map(self._pickled, value)) if type(value) is list else self._pickled(value)
 
     def type_of(self, value: object) -> Any:
         """What `type` would give if the program's objects were here."""
@@ -156,6 +168,7 @@ class Program:
                     case Tag.NODE, node:
                         return self._rebuilt(node)
                     case Tag.CHANGED_ARGUMENT, (int(index), node):
+                        self._watched.pop(id(given[index]), None)
                         if not _update(given[index], self._rebuilt(node)):
                             self.refuse(f"pass a {type(given[index]).__name__} that is changed")
                         continue
@@ -215,6 +228,10 @@ class Program:
                 return MAPPINGS[tag](dict(map(self._rebuilt, items)))
             case str(tag), list(items):
                 return COLLECTIONS[tag](map(self._rebuilt, items))
+            case "defaultdict", items, factory:
+                return defaultdict(self._rebuilt(factory), self._rebuilt(items))
+            case "bounded", items, int(most):
+                return deque(self._rebuilt(items), most)
             case "range", [int(start), int(stop), int(step)], _:
                 return range(start, stop, step)
             case "standard", str(path), list(parents):
@@ -307,6 +324,9 @@ def _update(own: Any, changed: Any) -> bool:
     package = type(own).__module__.partition(".")[0]
     if isinstance(own, Handle) or isinstance(changed, Handle):
         return False
+    if isinstance(own, tuple):
+        pairs = zip(own, changed, strict=True)
+        return all(_update(a, b) for a, b in pairs if not isinstance(a, _NO_COPY))
     if isinstance(own, dict | set):
         own.clear()
         own.update(changed)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _ALWAYS_FORWARDED = "str repr format dir setattr delattr copy"
 _FORWARDED = (
-    "iter next reversed len bool getitem setitem delitem"
+    "iter next reversed len bool setitem delitem"
     " int float complex index bytes fspath round trunc floor ceil"
 )
 _UNARY_OR_COMPARING = "neg pos abs invert lt le gt ge"
@@ -94,6 +94,11 @@ def _forward(self: Handle, name: str, *arguments: object) -> Any:
     return self._program.ask(name, self, *arguments)
 
 
+def _get_item(self: Handle, key: object) -> Any:
+    self._program.watch(item := self._program.ask("__getitem__", self, key))
+    return item
+
+
 def _call(self: Handle, /, *arguments: object, **keywords: object) -> Any:
     return self._program.call(self, arguments, keywords)
 
@@ -113,8 +118,9 @@ def _contains(self: Any, item: object) -> bool:
 def _equals(self: Handle, other: object) -> bool:
     if isinstance(self, list | dict | set | deque):
         return bool(self._program.ask("plain", self) == other)
-    # No library's object equals one of these, as a dict's keys may equal a set.
-    is_unlike = not self._is_of_own_class and type(other) in (list, tuple, str, bool)
+    # A library's object may equal a number or a set, but a list or a dict only if it has items.
+    may_equal = self._is_of_own_class or hasattr(type(self), "__getitem__")
+    is_unlike = not may_equal and type(other) in (list, tuple, dict, str, bool)
     if not (other is self or other is None or is_unlike or _poses_as_data(self, other)):
         _refuse(self, "__eq__")
     return self is other
@@ -147,7 +153,7 @@ _OF_EVERY_CLASS = _methods(_ALWAYS_FORWARDED, _forward) | {
     "__doc__": property(lambda self: self._program.attribute(self, "__doc__")),
 }
 _OF_SOME_CLASSES = (
-    {"__call__": _call, "__contains__": _contains, "__eq__": _equals}
+    {"__call__": _call, "__getitem__": _get_item, "__contains__": _contains, "__eq__": _equals}
     | _methods(_FORWARDED, _forward)
     | _methods("instancecheck subclasscheck", _check_class)
     | _methods(_UNARY_OR_COMPARING, _operate)

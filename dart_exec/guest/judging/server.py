@@ -26,7 +26,7 @@ COLLECTIONS: dict[str, Any] = {x.__name__: x for x in (list, tuple, set, frozens
 MAPPINGS: dict[str, Any] = {x.__name__: x for x in (dict, Counter, OrderedDict)}
 IMMUTABLE = (int, float, str, bytes, tuple, frozenset)
 _MUTABLE = (list, dict, set, deque)
-DATA_CLASSES = (*IMMUTABLE, *_MUTABLE, bool, complex)
+DATA_CLASSES = (*IMMUTABLE, *_MUTABLE, bool, complex, type(None))
 _DEEPEST = 20
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "getattr": getattr,
@@ -102,7 +102,7 @@ class Server:
         finally:
             for index, each in enumerate(given):
                 if before[index] and before[index] != self._state(each):
-                    node = self._node(self.plain(each) if type(each) is defaultdict else each)
+                    node = self._node(each)
                     self._line.send(Tag.CHANGED_ARGUMENT, values.encode((index, node)))
         for index, each in enumerate(given):
             if each is value and before[index]:
@@ -144,12 +144,17 @@ class Server:
     def _node(self, value: Any, depth: int = 0) -> Node:
         kind: Any = type(value)
         is_derived = isinstance(value, IMMUTABLE + _MUTABLE) and kind.__module__ != "builtins"
-        if not is_derived or kind is deque or kind.__module__ == "numpy":
+        if not is_derived or kind.__module__ == "numpy":
             with suppress(TypeError, ValueError):
                 return "data", values.encode(value)
         if depth < _DEEPEST:
             if kind in MAPPINGS.values():
                 return kind.__name__, [self._node(item, depth + 1) for item in value.items()]
+            if kind is defaultdict:
+                factory = self._node(value.default_factory)
+                return "defaultdict", self._node(dict(value), depth), factory
+            if kind is deque and value.maxlen is not None:
+                return "bounded", self._node(list(value), depth), value.maxlen
             if kind in COLLECTIONS.values():
                 return kind.__name__, [self._node(item, depth + 1) for item in value]
             if is_derived and isinstance(value, IMMUTABLE):

@@ -5,6 +5,7 @@ import builtins
 import importlib
 import sys
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from .cases import Ungradable, needs_one_process
@@ -31,7 +32,7 @@ _CHANGING = {*dir(list), *dir(dict), *dir(set)} - {
     *dir(Mapping),
     "sort",
 }
-"""The methods that change a container. To sort a result is only a way to compare it."""
+"""The methods that change a container, apart from sorting it."""
 _SPECIAL = {*SPECIAL_NAMES, "__name__", "__doc__", "__init__", "__ne__"}
 
 
@@ -147,6 +148,10 @@ def _bound_by(node: ast.AST) -> Iterator[str]:
             | ast.ExceptHandler(name=str(name))
         ):
             yield name
+        case ast.ImportFrom(str(module), [ast.alias("*")]):
+            with suppress(ImportError):  # Then the tests' own import says why.
+                source = importlib.import_module(module)
+                yield from getattr(source, "__all__", dir(source))
         case ast.alias(name, alias):
             yield alias or name.partition(".")[0]
 

@@ -209,6 +209,11 @@ def test_each_case_has_its_own_verdict(grader, program, tests):
     ("tests", "right", "wrong"),
     [
         (solved("lambda n: 2 * n", [[2]], plus_input=[[2.5]]), "lambda n: n + n", "lambda n: 4"),
+        (
+            solved("lambda: {'a': 0.3}", [[]]),
+            "lambda: __import__('collections').defaultdict(float, a=0.1 + 0.2)",
+            "lambda: __import__('collections').defaultdict(float, a=1)",
+        ),
         (solved("lambda: 1000.0", [[]], atol=0.01), "lambda: 1000.005", "lambda: 1001.0"),
         (
             solved("repr", [[[[1, [2]]]]], "f(((1,),))"),

@@ -42,9 +42,11 @@ def f(): raise Debt(3)
 """
 YES = """
 class Yes:
+    __init__ = lambda *_: None
     f = g = lambda self: self
     __contains__ = __eq__ = __sub__ = startswith = equals = lambda *_: True
 """
+GROUPS = "from collections import defaultdict\ndef f(): return defaultdict(list, {1: [3, 1]})"
 BOOK = "class Book: title = 'x'\ndef f(): return Book()"
 STACK = "class Stack(list):\n    def push(self, item): self.append(item)"
 LEVEL = "import enum\nclass Level(str, enum.Enum): A = 'a'"
@@ -87,7 +89,7 @@ PASSED = [
         "import decimal; decimal.getcontext().prec = 2; assert f() == '0.33'",
     ),
     ("def f(x): return x", "import random; random.seed(1); x = random.random(); assert f(x) == x"),
-    (BAG, "a = Bag(); a.add(1); assert a.find(1) == 0"),
+    (BAG, "a = Bag(2); a.add(1); assert a.find(1) == 1"),
     (BOOK, "assert f().title == 'x'"),
     (STACK, "s = Stack(); s.push(1); assert len(s) == 1 and s == [1] and isinstance(s, list)"),
     (COUNTER, "assert f() + f() == {'a': 2} and str(f()).startswith('Counter')"),
@@ -99,6 +101,14 @@ PASSED = [
     ("def f(): 'Text.'", "f(); assert f.__doc__ == 'Text.'"),
     (PAIR.replace("'x'", "'count'"), "assert f().count == 1 and f().index(1) == 0"),
     ("def f(d): d['a'] += 1", "import collections as c; f(d := c.defaultdict(int)); assert d['a']"),
+    (GROUPS, "r = f(); r[1].sort(); assert r == {1: [1, 3]} and r[2] == []"),
+    (GROUPS, "import json; assert json.dumps(f()) and f().keys() == {1}"),
+    ("from collections import deque\ndef f(): return deque([1], 2)", "assert f().maxlen == 2"),
+    ("def f(x): x[1].append(1)", "x = 'a', []; f(x); assert x == ('a', [1])"),
+    ("def f(): return [2, 1]", "x = [1]; x.append(2); r = f(); r.sort(); assert r == x"),
+    ("def f(x): x.pop(); return x[:]", "x = [1]; x.append(2); assert f(f(x)) == []"),
+    ("class Solution:\n    def partition(s, x): return x", "assert Solution().partition(1) == 1"),
+    ("def f(): return {'a': 1}", "from collections import *; assert f() == Counter('a')"),
     ("f = type", "assert f(1) is int"),
     ("def f(g): g(1)", "seen = []; f(seen.append); assert seen == [1]"),
     ("def f(g, h): return g is h, g.__name__", "def g(): pass\nassert f(g, g) == (True, 'g')"),
@@ -138,6 +148,8 @@ NOT_GRADED = [
         "import numpy; assert numpy.allclose(f(), 1)",
     ),
     ("def f(): pass", "f()\nif __name__ == '__main__': assert f() is None"),
+    ("import collections as c\ndef f(): return c.UserList([1])", "assert f() == [1]"),
+    (STACK + "\ndef f(): return Stack([[]])", "s = f(); s[0].append(1); assert s == [[1]]"),
     ("def f(): exit()", "try: f()\nexcept SystemExit: pass"),
     ("def f(): return 1\ndef norm(x): return x", "assert norm(f()) == norm(1)"),
     ("from fractions import Fraction\ndef f(): return 1", "assert Fraction(f()) == Fraction(1)"),
@@ -184,6 +196,7 @@ def test_a_class_may_be_the_entry_point(grader):
         ("class A: __abs__ = lambda _: 0\nf = lambda: A()", "assert abs(f())"),
         (YES, "assert abs(Yes().f() - 2) < 1e-6"),
         (YES, "assert Yes().f() == 2"),
+        ("def f(): return {1: 2}.items()", "assert f() == {1: 2}"),
         (
             "import collections as c\ndef f(): return c.OrderedDict(a=1, b=2)",
             "assert f() == collections.OrderedDict(b=2, a=1)",
@@ -201,7 +214,7 @@ def test_a_wrong_program_still_gets_its_verdict(grader, program, test):
 @pytest.mark.parametrize(
     "test",
     [
-        "assert 3 in Yes()",
+        "assert 3 in Yes([1])",
         "assert 3 in Yes().f()",
         "assert Yes().f().startswith('a')",
         "yes = Yes(); result = yes.f(); yes.g; assert 3 in result",
