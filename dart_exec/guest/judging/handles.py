@@ -15,10 +15,7 @@ from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
-
-if TYPE_CHECKING:
-    from .client import Program
+from typing import Any, NoReturn, Protocol
 
 _ALWAYS_FORWARDED = "str repr format dir setattr delattr copy"
 _FORWARDED = (
@@ -33,6 +30,17 @@ _UNSUPPORTED = "enter exit aenter aexit await aiter anext get set delete buffer"
 _QUESTIONS = {*dir(str), *dir(frozenset), "equals"}
 _OF_DATA = {*_QUESTIONS, *dir(list), *dir(dict)}
 _TYPES = {each.__name__: each for each in vars(types).values() if isinstance(each, type)}
+
+
+class Owner(Protocol):
+    """What a handle needs of `client.Program`."""
+
+    def ask(self, operation: str, *arguments: object) -> Any: ...
+    def call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
+    def attribute(self, owner: object, name: str) -> Any: ...
+    def watch(self, value: object) -> None: ...
+    def holds(self, value: object) -> bool: ...
+    def refuse(self, what: str) -> NoReturn: ...
 
 
 class Standing(Enum):
@@ -51,7 +59,7 @@ class Standing(Enum):
 class Handle:
     """An object that stays in the program's process."""
 
-    _program: "Program"
+    _program: Owner
     _is_of_own_class: bool
     _hash: int | None
     _standing: Standing
@@ -164,7 +172,7 @@ SPECIAL_NAMES = {*_OF_EVERY_CLASS, *_OF_SOME_CLASSES}
 
 
 def handle_class(
-    program: "Program", name: str, specials: str, ancestor: str, is_own: bool
+    program: Owner, name: str, specials: str, ancestor: str, is_own: bool
 ) -> type[Handle]:
     """The class of the handles for one of the program's classes, as `server` describes that."""
     its = {each: _OF_SOME_CLASSES[each] for each in _OF_SOME_CLASSES.keys() & specials.split()}
@@ -172,7 +180,7 @@ def handle_class(
     return type(name, (Handle,), _OF_EVERY_CLASS | its | posing_as(ancestor) | state)
 
 
-def derived_class(program: "Program", name: str, base: type) -> type:
+def derived_class(program: Owner, name: str, base: type) -> type:
     """For a copy of a named tuple or the like. It compares as `base`, and asks for all else."""
 
     def field_or_method(own: Any, name: str) -> Any:
