@@ -5,16 +5,24 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from stat import S_ISDIR
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from stat import S_ISDIR, S_ISREG
 
 
-class Listing(NamedTuple):
+@dataclass(frozen=True)
+class Listing:
     """The bytes that a folder takes, the number of its entries, and the entries by path."""
 
     size: float
     n_entries: int
     entries: dict[str, os.stat_result]
+
+    @cached_property
+    def files_by_size(self) -> list[str]:
+        """A listing of many files serves many cells, and is sorted only once."""
+        files = ((e.st_size, path) for path, e in self.entries.items() if S_ISREG(e.st_mode))
+        return [path for _, path in sorted(files)]
 
 
 def measure(paths: list[str], most: int) -> Listing:

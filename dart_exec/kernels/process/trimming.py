@@ -5,7 +5,6 @@ database or an archive, may be whole as it is and broken if it is cut. It stays 
 """
 
 import hashlib
-import heapq
 import os
 from contextlib import suppress
 from stat import S_ISREG
@@ -44,11 +43,7 @@ class Baseline:
         self._location, self._since = location, since
         self._contents: dict[int, _Content] = {}
         known, room = earlier._contents if earlier else {}, _MOST_READ  # noqa: SLF001
-        if earlier and earlier._entries is self._entries:  # noqa: SLF001
-            self._smallest: list[str] = earlier._smallest  # noqa: SLF001
-        else:
-            self._smallest = _smallest_files(listing)
-        for path in self._smallest:
+        for path in listing.files_by_size:
             with suppress(OSError):
                 now = os.lstat(path)
                 if (room := room - max(now.st_size, _LEAST_COST)) < 0:
@@ -87,11 +82,6 @@ class Baseline:
                 with suppress(OSError):
                     if _digest(path, old.size) == old.digest:
                         os.truncate(path, old.size)
-
-
-def _smallest_files(listing: Listing) -> list[str]:
-    files = ((e.st_size, path) for path, e in listing.entries.items() if S_ISREG(e.st_mode))
-    return [path for _, path in heapq.nsmallest(_MOST_READ // _LEAST_COST, files)]
 
 
 def _database_of(path: str) -> str:
