@@ -26,7 +26,8 @@ COLLECTIONS: dict[str, Any] = {x.__name__: x for x in (list, tuple, set, frozens
 MAPPINGS: dict[str, Any] = {x.__name__: x for x in (dict, Counter, OrderedDict)}
 IMMUTABLE = (int, float, str, bytes, tuple, frozenset)
 _MUTABLE = (list, dict, set, deque)
-DATA_CLASSES = (*IMMUTABLE, *_MUTABLE, bool, complex, type(None))
+_BASES = IMMUTABLE + _MUTABLE
+DATA_CLASSES = (*_BASES, bool, complex, type(None))
 _DEEPEST = 20
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "getattr": getattr,
@@ -136,14 +137,14 @@ class Server:
 
     def plain(self, value: Any) -> object:
         """The content of a subclass's instance, whatever methods that overrides."""
-        base: Any = next(each for each in (*IMMUTABLE, *_MUTABLE) if isinstance(value, each))
+        base: Any = next(each for each in _BASES if isinstance(value, each))
         if hasattr(base, "__getnewargs__"):
             return base.__getnewargs__(value)[0]
         return base(dict.items(value) if base is dict else base.__iter__(value))
 
     def _node(self, value: Any, depth: int = 0) -> Node:
         kind: Any = type(value)
-        is_derived = isinstance(value, IMMUTABLE + _MUTABLE) and kind.__module__ != "builtins"
+        is_derived = isinstance(value, _BASES) and kind.__module__ != "builtins"
         if not is_derived or kind.__module__ == "numpy":
             with suppress(TypeError, ValueError):
                 return "data", values.encode(value)

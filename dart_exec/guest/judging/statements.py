@@ -31,18 +31,19 @@ class Statements(FunctionSuite):
         self._names: dict[str, Any] = {"__name__": "the tests"}
         run_prompt(source["prompt"], self._names)
         free = survey.free_names(nodes) - self._names.keys() - {entry}
-        for name in free - survey.called(nodes):
+        called = survey.called(nodes)
+        for name in free - called:
             if name in sys.stdlib_module_names or name in _ALIASES:
                 self._names[name] = survey.imported(_ALIASES.get(name, name))
         self._wanted = sorted(free - self._names.keys() - vars(builtins).keys())
         if entry and self._wanted:  # It may be the tests' helper, which the program must not give.
             raise Ungradable(f"The tests use {self._wanted[0]}, which the row does not define.")
-        survey.check_program_cannot_judge(nodes, self._wanted)
+        survey.check_program_cannot_judge(nodes, set(self._wanted), called)
         if survey.only_asks_for_types(nodes):
             self._names.setdefault("type", self.program.type_of)
         self.program.watches_results = survey.changes_data(nodes)
         self.program.may_stop = "StopIteration" in free
-        self._variables = set(self._wanted) - survey.called(nodes)
+        self._variables = set(self._wanted) - called
         self._sets_seed = survey.sets_seed(nodes)
         self._entry = entry or (None if self._wanted else survey.builtin_under_test(trees[1:]))
         self._set_up, self._source, self._last = set_up, source, tests[-1]

@@ -4,7 +4,7 @@ import ast
 import builtins
 import importlib
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -21,7 +21,8 @@ _MODULES = (
     " shutil sqlite3 statistics string struct sys tarfile tempfile textwrap time timeit traceback"
     " types typing unicodedata unittest urllib uuid xml zipfile zlib zoneinfo"
 )
-# The parts of those modules, and of pytest, that do watch or steer.
+_REFUSED_MODULES = {*sys.stdlib_module_names, "mock"} - {*_MODULES.split()}
+# The parts of the allowed modules, and of pytest, that do watch or steer.
 _INTRUSIVE = {
     *("mock", "assertWarns", "assertWarnsRegex", "assertLogs", "assertNoLogs", "warns"),
     *("IsolatedAsyncioTestCase", "main", "TestProgram"),
@@ -68,8 +69,7 @@ def check_can_run_apart(nodes: list[ast.AST]) -> None:
 def imported(path: str) -> Any:
     """The top-level module of a dotted path."""
     name, *parts = path.split(".")
-    is_allowed = name in _MODULES.split() or name not in (*sys.stdlib_module_names, "mock")
-    if not is_allowed or _INTRUSIVE.intersection(parts):
+    if name in _REFUSED_MODULES or _INTRUSIVE.intersection(parts):
         raise needs_one_process(f"use {path}")
     try:
         return importlib.import_module(name)
@@ -81,16 +81,16 @@ def _root(node: ast.expr) -> str | None:
     return _root(node.value) if isinstance(node, ast.Attribute) else getattr(node, "id", None)
 
 
-def check_program_cannot_judge(nodes: list[ast.AST], wanted: Collection[str]) -> None:
+def check_program_cannot_judge(nodes: list[ast.AST], wanted: set[str], callees: set[str]) -> None:
     """Refuse tests in which the program would give a helper, or the expected value."""
-    functions = sorted(name for name in called(nodes) if name in wanted and not name[0].isupper())
+    functions = sorted(name for name in wanted & callees if not name[0].isupper())
     if len(functions) > 1:
         raise Ungradable(
             f"The tests call {' and '.join(functions)}, and define neither. One may be their"
             " helper, which the program must not give."
         )
     for node in (each for each in nodes if isinstance(each, ast.Compare)):
-        sides = [_names_in(side) & {*wanted} for side in (node.left, *node.comparators)]
+        sides = [_names_in(side) & wanted for side in (node.left, *node.comparators)]
         if all(sides) and len(names := set.union(*sides)) > 1:
             raise Ungradable(
                 f"The tests take an expected value from the program: {', '.join(sorted(names))}."
