@@ -253,7 +253,9 @@ def test_trimming_leaves_whole_an_older_database_that_has_grown(open_executor, m
             (tmp_path / name).write_bytes(session.read(name))
     with closing(sqlite3.connect(tmp_path / "a.db")) as db:
         assert db.execute("pragma integrity_check").fetchall() == [("ok",)]
-        assert db.execute("select count(*) from t where x = 1").fetchall() == [(2000,)]
+        counts = db.execute("select x, count(*) from t group by x").fetchall()
+        # On a busy machine the cell is stopped before it has committed its own row.
+        assert counts in ([(1, 2000)], [(0, 1), (1, 2000)])
 
 
 def test_a_child_that_an_interrupt_ends_does_not_report_success(default):
